@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.18)
+project(cairn VERSION 0.1.0 LANGUAGES C)
+
+option(CAIRN_WERROR "Treat compiler warnings as errors" OFF)
+option(CAIRN_TESTS "Build the unit tests" OFF)
+set(CAIRN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1") # assertions stay on
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+
+# The compiler must not fuse or reorder arithmetic on its own: a request's bits may not depend on
+# which copy of an inlined loop computed them.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Wundef)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 CAIRN_VERSION="${PROJECT_VERSION}")
+if(CAIRN_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(CAIRN_SANITIZE)
+    add_compile_options(-O1 -fsanitize=${CAIRN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${CAIRN_SANITIZE})
+endif()
+include_directories(src include)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson oniguruma libutf8proc libcurl libcrypto)
+pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernels/x86|kernels/arm)/[^/]*$")
+add_library(libcairn STATIC ${library_sources})
+set_target_properties(libcairn PROPERTIES OUTPUT_NAME cairn)
+target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(cairn ${cli_sources})
+target_link_libraries(cairn PRIVATE libcairn PkgConfig::LIBEDIT)
+
+if(CAIRN_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

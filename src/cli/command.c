@@ -1,0 +1,102 @@
+#include "cli/command.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/spelling.h"
+
+static const struct flag *find_flag(const struct command *command, const char *name, size_t length,
+                                    struct error *err)
+{
+    struct spelling guess = spelling_start(name, length);
+    for (int table = 0; table < MAX_FLAG_TABLES && command->flags[table]; table++) {
+        for (const struct flag *flag = command->flags[table]; flag->name; flag++) {
+            if (strlen(flag->name) == length && memcmp(flag->name, name, length) == 0)
+                return flag;
+            spelling_consider(&guess, flag->name);
+        }
+    }
+    spelling_consider(&guess, "json");
+    spelling_consider(&guess, "help");
+    if (guess.best)
+        error_set(err, ERR_USAGE, "%s has no flag --%.*s; did you mean --%s?", command->name, (int)length,
+                  name, guess.best);
+    else
+        error_set(err, ERR_USAGE, "%s has no flag --%.*s; see `cairn %s --help`", command->name, (int)length,
+                  name, command->name);
+    return NULL;
+}
+
+/* Takes the flag at argv[*at], and its value. */
+static bool parse_flag(const struct command *command, int argc, char **argv, int *at, struct arguments *args,
+                       struct error *err)
+{
+    const char *name = argv[*at] + 2;
+    if (strcmp(name, "json") == 0)
+        return args->json = true;
+    const size_t length = strcspn(name, "=");
+    const struct flag *flag = find_flag(command, name, length, err);
+    if (!flag)
+        return false;
+    const char *value = name[length] ? name + length + 1 : NULL;
+    if (value && !flag->value)
+        return error_set(err, ERR_USAGE, "--%s takes no value", flag->name);
+    if (!value && flag->value) {
+        if (*at + 1 == argc || strncmp(argv[*at + 1], "--", 2) == 0)
+            return error_set(err, ERR_USAGE, "--%s needs a value: --%s %s", flag->name, flag->name,
+                             flag->value);
+        value = argv[++*at];
+    }
+    json_object_set_new(args->flags, flag->name, json_string_nocheck(value ? value : ""));
+    return true;
+}
+
+/* A prompt may well begin with a dash, as "-1 is odd" does; a flag is one word. */
+static bool looks_like_short_flag(const char *word)
+{
+    return word[0] == '-' && word[1] >= 'A' && !strchr(word, ' ');
+}
+
+bool arguments_parse(const struct command *command, int argc, char **argv, struct arguments *args,
+                     struct error *err)
+{
+    *args = (struct arguments){.flags = json_object()};
+    int n_operands = 0;
+    bool flags_ended = false;
+    for (int at = 0; at < argc; at++) {
+        const char *word = argv[at];
+        if (!flags_ended && strcmp(word, "--") == 0) {
+            flags_ended = true;
+        } else if (!flags_ended && strncmp(word, "--", 2) == 0) {
+            if (!parse_flag(command, argc, argv, &at, args, err))
+                return false;
+        } else if (!flags_ended && looks_like_short_flag(word)) {
+            return error_set(err, ERR_USAGE,
+                             "%s has no flag %s; flags begin with two dashes, see `cairn %s --help`",
+                             command->name, word, command->name);
+        } else if (n_operands == command->max_operands) {
+            return error_set(err, ERR_USAGE,
+                             "unexpected argument \"%s\"; put text with spaces in quotes: cairn %s %s", word,
+                             command->name, command->operands);
+        } else {
+            args->operands[n_operands++] = word;
+        }
+    }
+    if (n_operands < command->min_operands)
+        return error_set(err, ERR_USAGE, "an argument is missing: cairn %s %s", command->name,
+                         command->operands);
+    return true;
+}
+
+const char *flag_text(const struct arguments *args, const char *name)
+{
+    return json_string_value(json_object_get(args->flags, name));
+}
+
+void print_json(json_t *result)
+{
+    /* Nine digits tell any two f32 values apart. */
+    json_dumpf(result, stdout, JSON_REAL_PRECISION(9));
+    putchar('\n');
+    json_decref(result);
+}

@@ -1,0 +1,43 @@
+/* What a command is, and the parser that they share. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "base/json.h"
+
+struct flag {
+    const char *name;  /* without its dashes; NULL ends a table */
+    const char *value; /* what the value is called in the help; NULL for a switch */
+    const char *help;
+};
+
+enum { MAX_OPERANDS = 2, MAX_FLAG_TABLES = 4 };
+
+struct arguments {
+    const char *operands[MAX_OPERANDS]; /* NULL where not given */
+    json_t *flags;                      /* by name; see flag_text */
+    bool json;                          /* --json, which every command takes */
+};
+
+struct command {
+    const char *name;
+    const char *operands; /* for the help: "MODEL [PROMPT]" */
+    int min_operands, max_operands;
+    const char *summary;
+    const struct flag *flags[MAX_FLAG_TABLES];
+    bool (*run)(const struct arguments *args, struct error *err);
+};
+
+extern const struct command run_command, pull_command, tokenize_command, score_command, bench_command,
+    doctor_command;
+
+/* Parses what follows the command's name. After any outcome, the caller releases args->flags. */
+bool arguments_parse(const struct command *command, int argc, char **argv, struct arguments *args,
+                     struct error *err);
+
+/* The flag's value, "" for a switch that was given, or NULL. The last mention counts. */
+const char *flag_text(const struct arguments *args, const char *name);
+
+/* Prints a result on one line of standard output, and releases it. */
+void print_json(json_t *result);

@@ -1,0 +1,36 @@
+/* Turns a conversation into the ids of a prompt, in the format that a model was trained on: Kimi's
+ * own encoding, or a Jinja template. A format never changes once open, so any thread may use it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "text/tokenizer.h"
+
+struct chat_format;
+
+/* The part of a reply that the model's next token belongs to. */
+enum reply_channel { CHANNEL_CONTENT, CHANNEL_REASONING };
+
+struct prompt {
+    struct id_list ids;
+    enum reply_channel channel; /* which the prompt leaves open */
+};
+
+/* Chooses Kimi's encoding if the tokenizer has its control tokens, and otherwise the folder's chat
+ * template. Fails with ERR_NOT_FOUND if there is neither. The tokenizer must outlive the format. */
+struct chat_format *chat_format_open(const char *folder, const struct tokenizer *tokenizer,
+                                     struct error *err);
+void chat_format_close(struct chat_format *format);
+
+/* Parses a Chat Completions body for chat_render, and returns a new reference. `what` names the text
+ * in messages. */
+json_t *chat_parse_request(const char *text, size_t length, const char *what, struct error *err);
+
+/* Renders a request, with the opening of the reply, into `out`, which starts as `{0}`. The caller frees
+ * its ids after any outcome. Text from the request never becomes a control token. */
+bool chat_render(const struct chat_format *format, const json_t *request, struct prompt *out,
+                 struct error *err);

@@ -1,0 +1,25 @@
+# Each unit/FOLDER/test_NAME.c is one cmocka program, known to CTest as FOLDER.NAME.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS unit/support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC unit)
+target_compile_definitions(test_support PUBLIC TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(test_support PUBLIC libcairn PkgConfig::CMOCKA)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/test_*.c)
+foreach(source ${test_sources})
+    string(REGEX REPLACE "test_([^/]*)\\.c$" "\\1" name ${source})
+    string(REPLACE "/" "." name ${name})
+    add_executable(${name} unit/${source})
+    target_link_libraries(${name} PRIVATE test_support)
+    add_test(NAME ${name} COMMAND ${name})
+endforeach()
+
+# Each tools/NAME.c is a small program through which an end-to-end test reaches one module.
+file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.c)
+foreach(source ${tool_sources})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE libcairn)
+endforeach()
