@@ -35,6 +35,10 @@ void checkpoint_close(struct checkpoint *c);
 /* NULL if there is no such tensor. It lives as long as the checkpoint. */
 const struct stored_tensor *checkpoint_find(const struct checkpoint *c, const char *name);
 
-/* Reads `size_bytes` from `offset` bytes into a tensor's data. */
+/* Lists the tensors, shard by shard and in the order of their data. `index` is below the count. */
+size_t checkpoint_count(const struct checkpoint *c);
+const struct stored_tensor *checkpoint_tensor(const struct checkpoint *c, size_t index);
+
+/* Reads `size_bytes` from `offset` bytes into a tensor's data. A range beyond its end is an error. */
 bool stored_tensor_read(const struct stored_tensor *t, uint64_t offset, void *to, size_t size_bytes,
                         struct error *err);
