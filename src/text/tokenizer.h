@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/json.h"
 
 struct tokenizer;
 
@@ -25,6 +26,11 @@ enum encode_flags {
 bool tokenizer_encode(const struct tokenizer *t, const char *text, size_t length, unsigned flags,
                       struct id_list *out, struct error *err);
 
+/* Like ENCODE_CONTROL, for text that several hands wrote. `foreign` holds 0 or 1 for each byte, and a
+ * control token's spelling is ordinary text if any of its bytes has a 1. */
+bool tokenizer_encode_marked(const struct tokenizer *t, const char *text, const char *foreign, size_t length,
+                             struct id_list *out, struct error *err);
+
 /* One more than the highest id. A model's vocabulary may be padded beyond it. */
 int32_t tokenizer_size(const struct tokenizer *t);
 
@@ -32,7 +38,11 @@ int32_t tokenizer_size(const struct tokenizer *t);
  * the tokenizer does not know has none. */
 const char *tokenizer_bytes(const struct tokenizer *t, int32_t id, size_t *length);
 
+/* Control tokens are the 256 after the ranks of tiktoken.model, or the "special" ones of tokenizer.json. */
 bool tokenizer_is_control(const struct tokenizer *t, int32_t id);
 
 /* The id of the control token with this spelling, or -1. */
 int32_t tokenizer_find_control(const struct tokenizer *t, const char *spelling);
+
+/* The folder's tokenizer_config.json, or an empty object. It lives as long as the tokenizer. */
+const json_t *tokenizer_config(const struct tokenizer *t);
