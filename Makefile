@@ -1,0 +1,55 @@
+# The front door. CMake does the building, and each target installs what it finds missing.
+#
+#   make          build/cairn and build/libcairn.a
+#   make run      answer PROMPT with MODEL (a folder or a hub name)
+#   make test     unit tests, end-to-end tests, and the Arm kernels under qemu
+#   make lint     formatting, clang-tidy, the layers, ruff and mypy
+#   make format   rewrite the sources in the project's layout
+#   make bench    cairn beside llama.cpp; BENCH_FLAGS go to bench/compare.py
+#   make clean    remove build/
+
+# WERROR=ON makes warnings errors; build/ remembers the last choice.
+OPTIONS = $(if $(WERROR),-DCAIRN_WERROR=$(WERROR))
+
+# $(value) and the environment carry these to the program untouched by make and by the shell.
+override MODEL := $(or $(value MODEL),HuggingFaceTB/SmolLM2-135M-Instruct)
+override PROMPT := $(or $(value PROMPT),What is the capital of France?)
+export MODEL PROMPT
+MAKEOVERRIDES =
+
+.PHONY: all run test lint format bench clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages compiler libraries
+	@scripts/build build cairn $(OPTIONS)
+
+run: all
+	@scripts/install-packages download
+	@build/cairn run -- "$$MODEL" "$$PROMPT"
+
+test:
+	@scripts/install-packages compiler libraries download python test
+	@scripts/python-packages test
+	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON
+	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
+	build/venv/bin/python -m pytest
+
+lint:
+	@scripts/install-packages compiler libraries python test lint
+	@scripts/python-packages lint
+	@scripts/lint
+
+format:
+	@scripts/install-packages python lint
+	@scripts/python-packages lint
+	@scripts/lint --format
+
+bench: all
+	@scripts/install-packages download python bench
+	@scripts/python-packages bench
+	@scripts/build build/bench all -S bench
+	@build/venv/bin/python bench/compare.py $(BENCH_FLAGS)
+
+clean:
+	rm -rf build

@@ -1,0 +1,79 @@
+"""The Makefile and the package installer, with stand-ins for the programs that they call."""
+
+import shutil
+
+import pytest
+
+from support.program import ROOT, Program
+
+install_packages = Program(ROOT / "scripts/install-packages")
+
+
+def write_program(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    """Runs `make run` and returns the arguments that reached cairn."""
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    write_program(tmp_path / "scripts/install-packages", "")
+    write_program(tmp_path / "scripts/build", "")
+    write_program(tmp_path / "build/cairn", 'printf "%s\\0" "$@"')
+    outer = dict.fromkeys(["MODEL", "PROMPT", "MAKEFLAGS", "MAKELEVEL"])
+    return lambda *args: Program("make")("run", *args, cwd=tmp_path, env=outer).stdout.split("\0")[:-1]
+
+
+def test_run_has_a_default_model_and_question(make_run):
+    assert make_run() == [
+        "run",
+        "--",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "What is the capital of France?",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ['it\'s "$5", or $HOME; `date` #1 \\ 50% *', "$(shell echo no) ${PWD} $(", "--help", "é\n中 a=b"]
+)
+def test_a_prompt_stays_text(make_run, text):
+    assert make_run(f"MODEL=my {text}", f"PROMPT={text}") == ["run", "--", f"my {text}", text]
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """A PATH whose user is not root, and which has clang-format but not clang-tidy."""
+    for name in ("dirname", "env", "cp", "true"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    write_program(tmp_path / "id", "echo 1000")
+    write_program(tmp_path / "clang-format", "")
+    return tmp_path
+
+
+def test_nothing_is_installed_when_nothing_is_missing(machine):
+    write_program(machine / "clang-tidy", "")
+    assert install_packages("lint", env={"PATH": machine}).stderr == ""
+
+
+def test_without_apt_the_missing_packages_are_named(machine):
+    message = install_packages("lint", env={"PATH": machine}, status=1).stderr
+    assert "missing: clang-tidy\n" in message
+    assert "no apt-get" in message
+
+
+def test_without_root_the_command_is_given(machine):
+    write_program(machine / "apt-get", "exit 9")
+    assert "apt-get install clang-tidy\n" in install_packages("lint", env={"PATH": machine}, status=1).stderr
+
+
+def test_only_the_missing_packages_are_installed_through_sudo(machine):
+    write_program(machine / "sudo", '[ "$1" = -n ] && shift; AS=root "$@"')
+    write_program(
+        machine / "apt-get", 'echo "$AS $DEBIAN_FRONTEND $*" >"$PATH/log"; cp "$PATH/id" "$PATH/clang-tidy"'
+    )
+    install_packages("lint", env={"PATH": machine})
+    call = (machine / "log").read_text()
+    assert call.startswith("root noninteractive ")
+    assert call.endswith(" install -y --no-install-recommends clang-tidy\n")
