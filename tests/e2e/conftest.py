@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support.program import ROOT, TEST_DATA, Program
-
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from accuracy import SMOLLM2, TINY_K31
+from support.program import ROOT, Program
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
@@ -31,7 +30,7 @@ def cairn(build_dir):
 
 @pytest.fixture(scope="session")
 def tiny_k31():
-    return TEST_DATA / "tiny-k31"
+    return TINY_K31
 
 
 @pytest.fixture(scope="session")
