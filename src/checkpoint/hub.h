@@ -16,10 +16,11 @@ struct pull_options {
     enum model_files files;
 };
 
-/* Asks the hub for the revision, and downloads what is missing. Returns the folder, which the caller frees.
- */
+/* Asks the hub for the revision, and downloads what is missing or damaged. If the hub is out of reach or
+ * HF_HUB_OFFLINE is set, a whole earlier download will do. Returns the folder, which the caller frees. */
 char *hub_pull(const char *name, const struct pull_options *options, struct error *err);
 
 /* Returns the folder for a MODEL argument, which the caller frees. A name whose files are all in the
- * cache needs no network; any other is pulled. */
+ * cache needs no network; any other is pulled. What looks like a path never reaches the network.
+ * `revision` is NULL for "main", and must be NULL for a folder. */
 char *model_locate(const char *model, const char *revision, enum model_files files, struct error *err);

@@ -11,6 +11,7 @@
 enum { EXIT_USAGE = 2 };
 
 static const struct command *const commands[] = {
+    &pull_command,
     NULL,
 };
 

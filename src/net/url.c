@@ -1,0 +1,38 @@
+#include "net/url.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/buffer.h"
+
+char *url_origin(const char *url)
+{
+    char *scheme = NULL, *host = NULL, *port = NULL, *origin = NULL;
+    CURLU *parts = curl_url();
+    if (parts && curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
+        curl_url_get(parts, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
+        (strcmp(scheme, "http") == 0 || strcmp(scheme, "https") == 0) &&
+        curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+        curl_url_get(parts, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK)
+        origin = xasprintf("%s://%s:%s", scheme, host, port);
+    curl_free(scheme);
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parts);
+    return origin;
+}
+
+char *url_escape(const char *text, const char *keep)
+{
+    struct buffer out = {0};
+    buffer_add_text(&out, "");
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        if ((*at < 0x80 && isalnum(*at)) || strchr("-._~", *at) || strchr(keep, *at))
+            buffer_add_char(&out, (char)*at);
+        else
+            buffer_printf(&out, "%%%02X", *at);
+    }
+    return out.data;
+}
