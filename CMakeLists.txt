@@ -3,6 +3,7 @@ project(cairn VERSION 0.1.0 LANGUAGES C)
 
 option(CAIRN_WERROR "Treat compiler warnings as errors" OFF)
 option(CAIRN_TESTS "Build the unit tests" OFF)
+option(CAIRN_KERNELS_ONLY "Build only check_kernels, which needs no library: for cross builds" OFF)
 set(CAIRN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,14 +30,22 @@ if(CAIRN_SANITIZE)
 endif()
 include_directories(src include)
 
+include(cmake/kernels.cmake)
+if(CAIRN_KERNELS_ONLY)
+    add_executable(check_kernels tests/tools/check_kernels.c ${kernel_sources}
+        src/base/alloc.c src/base/buffer.c src/base/dtype.c src/base/error.c)
+    target_link_libraries(check_kernels PRIVATE m)
+    return()
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson oniguruma libutf8proc libcurl libcrypto)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernels/x86|kernels/arm)/[^/]*$")
-add_library(libcairn STATIC ${library_sources})
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernels(/[a-z0-9]+)?)/[^/]*$")
+add_library(libcairn STATIC ${kernel_sources} ${library_sources})
 set_target_properties(libcairn PROPERTIES OUTPUT_NAME cairn)
 target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
 

@@ -1,0 +1,189 @@
+/* Checks the row kernels against plain C. Each trial runs one kernel on copies of the same random arrays,
+ * and the whole result array is compared, so a write past the end shows as a difference. */
+#include "kernels/check/check.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+
+enum { MAX_LENGTH = 160, ARRAY_FLOATS = MAX_LENGTH * (MAX_LENGTH + 2), N_TAPS = 4 };
+
+struct arrays {
+    int n;
+    float y[ARRAY_FLOATS];                  /* the result; starts random, like the rest */
+    float a[ARRAY_FLOATS], b[ARRAY_FLOATS]; /* in -1..1 */
+    float wild[MAX_LENGTH];                 /* from tiny to saturating */
+    uint16_t halves[ARRAY_FLOATS];
+};
+
+static void try_dot(const struct vector_kernels *k, struct arrays *t)
+{
+    t->y[0] = k->dot(t->a, t->b, t->n);
+}
+
+static void try_scale(const struct vector_kernels *k, struct arrays *t)
+{
+    k->scale(t->y, t->a, -1.7F, t->n);
+}
+
+static void try_add_scaled(const struct vector_kernels *k, struct arrays *t)
+{
+    k->add_scaled(t->y, t->a, 0.3F, t->n);
+}
+
+static void try_rms_norm(const struct vector_kernels *k, struct arrays *t)
+{
+    k->rms_norm(t->y, t->y, t->a, 0.01F, t->n);
+}
+
+static void try_glu(const struct vector_kernels *k, struct arrays *t)
+{
+    k->glu(t->y, t->wild, t->a, (struct glu_caps){0, 0}, t->n);
+    k->glu(t->y + MAX_LENGTH, t->wild, t->wild, (struct glu_caps){4, 25}, t->n);
+}
+
+static void try_sigmoid_gate(const struct vector_kernels *k, struct arrays *t)
+{
+    k->sigmoid_gate(t->y, t->wild, t->n);
+}
+
+static void try_rotate_pairs(const struct vector_kernels *k, struct arrays *t)
+{
+    k->rotate_pairs(t->y, t->a, t->b, t->n);
+}
+
+static void try_narrow_to_f16(const struct vector_kernels *k, struct arrays *t)
+{
+    k->narrow_to_f16(t->halves, t->wild, t->n);
+    for (int i = 0; i <= t->n; i++)
+        t->y[i] = t->halves[i];
+}
+
+static void try_convolve(const struct vector_kernels *k, struct arrays *t)
+{
+    const float *inputs[N_TAPS] = {t->a, t->a + 7, t->a + 300, t->a + 11};
+    k->convolve(t->y, inputs, t->b, MAX_LENGTH, N_TAPS, t->n);
+}
+
+static void try_kda_decay(const struct vector_kernels *k, struct arrays *t)
+{
+    k->kda_decay(t->y, t->wild, t->a, 2.5F, -5, t->n);
+    k->kda_decay(t->y + MAX_LENGTH, t->wild, t->a, 0.7F, 0, t->n);
+}
+
+static void try_kda_step(const struct vector_kernels *k, struct arrays *t)
+{
+    float key[MAX_LENGTH];
+    vector_scalar.scale(key, t->a, 1 / sqrtf((float)t->n), t->n);
+    const struct kda_token token = {
+        .q = t->b, .k = key, .v = t->a + MAX_LENGTH, .decay = t->b + MAX_LENGTH, .beta = 0.8F};
+    k->kda_step(t->y, t->y + MAX_LENGTH, &token, t->n);
+}
+
+static struct key_tile scattered_tile(const struct arrays *t, enum dtype type)
+{
+    struct key_tile tile = {.type = type, .n_rows = t->n % 3 ? TILE_KEYS : 1 + t->n % TILE_KEYS};
+    for (int row = 0; row < tile.n_rows; row++) {
+        const int at = row * 37 % TILE_KEYS * MAX_LENGTH;
+        tile.rows[row] = type == DTYPE_F16 ? (const void *)(t->halves + at) : t->a + at;
+    }
+    return tile;
+}
+
+static void try_pack_keys(const struct vector_kernels *k, struct arrays *t)
+{
+    const struct key_tile tiles[] = {scattered_tile(t, DTYPE_F32), scattered_tile(t, DTYPE_F16)};
+    k->pack_keys(t->y, &tiles[0], t->n);
+    k->pack_keys(t->y + ARRAY_FLOATS / 2, &tiles[1], t->n);
+}
+
+static void try_pack_values(const struct vector_kernels *k, struct arrays *t)
+{
+    const struct key_tile tiles[] = {scattered_tile(t, DTYPE_F32), scattered_tile(t, DTYPE_F16)};
+    k->pack_values(t->y, &tiles[0], t->n);
+    k->pack_values(t->y + ARRAY_FLOATS / 2, &tiles[1], t->n);
+}
+
+static void try_softmax_tile(const struct vector_kernels *k, struct arrays *t)
+{
+    struct running_softmax softmax = {-INFINITY, 0};
+    float *y = t->y;
+    for (int tile = 0; tile < 3; tile++, y += TILE_KEYS + 2) {
+        if (tile == 2)
+            memcpy(y, t->wild, TILE_KEYS * sizeof *y);
+        y[TILE_KEYS] = k->softmax_tile(y, MIN(t->n, TILE_KEYS), &softmax);
+        y[TILE_KEYS + 1] = softmax.sum;
+    }
+}
+
+static void try_index_scores(const struct vector_kernels *k, struct arrays *t)
+{
+    k->index_scores(t->y, t->a, t->b, t->n);
+}
+
+static const struct trial {
+    const char *name;
+    void (*run)(const struct vector_kernels *k, struct arrays *t);
+    bool sums; /* its rounding error grows with the length */
+} trials[] = {
+    {"dot", try_dot, true},
+    {"scale", try_scale, false},
+    {"add_scaled", try_add_scaled, false},
+    {"rms_norm", try_rms_norm, false},
+    {"glu", try_glu, false},
+    {"sigmoid_gate", try_sigmoid_gate, false},
+    {"rotate_pairs", try_rotate_pairs, false},
+    {"narrow_to_f16", try_narrow_to_f16, false},
+    {"convolve", try_convolve, false},
+    {"kda_decay", try_kda_decay, false},
+    {"kda_step", try_kda_step, true},
+    {"pack_keys", try_pack_keys, false},
+    {"pack_values", try_pack_values, false},
+    {"softmax_tile", try_softmax_tile, false},
+    {"index_scores", try_index_scores, true},
+};
+
+static void fill_arrays(struct arrays *t, int n, struct random *random)
+{
+    t->n = n;
+    for (int i = 0; i < ARRAY_FLOATS; i++) {
+        t->y[i] = random_signed(random);
+        t->a[i] = random_signed(random);
+        t->b[i] = random_signed(random);
+        t->halves[i] = f32_to_f16(random_signed(random));
+    }
+    for (int i = 0; i < MAX_LENGTH; i++)
+        t->wild[i] =
+            ldexpf(random_signed(random), i % 8 ? random_below(random, 6) : random_below(random, 40) - 26);
+}
+
+static bool compare(const struct trial *trial, const struct arrays *got, const struct arrays *want,
+                    struct error *err)
+{
+    const float tolerance = 0x1p-24F * (float)(16 + (trial->sums ? 2 * got->n : 0));
+    for (int i = 0; i < ARRAY_FLOATS; i++)
+        if (!(fabsf(got->y[i] - want->y[i]) <= tolerance * (1 + fabsf(want->y[i]))))
+            return error_set(err, ERR_NUMERIC, "%s of length %d: value %d is %.9g, not %.9g", trial->name,
+                             got->n, i, got->y[i], want->y[i]);
+    return true;
+}
+
+bool check_vector(const struct vector_kernels *kernels, uint64_t seed, struct error *err)
+{
+    const int lengths[] = {1, 3, 4, 15, 16, 17, 33, 64, 65, 128, 147, MAX_LENGTH};
+    struct random random = {seed};
+    struct arrays *copies = xcalloc(3, sizeof *copies);
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(lengths); i++) {
+        fill_arrays(&copies[0], lengths[i], &random);
+        for (const struct trial *trial = trials; ok && trial < trials + COUNT_OF(trials); trial++) {
+            copies[1] = copies[2] = copies[0];
+            trial->run(kernels, &copies[1]);
+            trial->run(&vector_scalar, &copies[2]);
+            ok = compare(trial, &copies[1], &copies[2], err);
+        }
+    }
+    free(copies);
+    return ok;
+}

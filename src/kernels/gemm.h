@@ -1,0 +1,59 @@
+/* Matrix products against packed weights (panel.h).
+ *
+ * A product has two phases. `prepare` turns each input row into one record for each group of 64 values,
+ * rotated and narrowed as the kernel wants. `run` multiplies any number of prepared rows by a part of
+ * one panel. A row's result has the same bits whatever rows are beside it, and wherever the caller cuts
+ * the groups into calls. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kernels/panel.h"
+
+enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I8 };
+
+/* The record of INPUT_I8. Against MXFP4 it is two blocks of 32 values, and otherwise one of 64. */
+struct i8_record {
+    int8_t values[GROUP_INPUTS];
+    float scale[2];
+    int32_t start[2]; /* minus the weights' offset times the block's sum, which cancels that offset */
+};
+
+static inline size_t gemm_record_bytes(enum gemm_input input)
+{
+    return input == INPUT_I8 ? sizeof(struct i8_record) : (size_t)GROUP_INPUTS * (input == INPUT_F32 ? 4 : 2);
+}
+
+struct gemm_block {
+    float *y;        /* 32 sums for each row */
+    size_t y_stride; /* floats from row to row */
+    bool accumulate; /* add to y, rather than overwrite it */
+    const void *x;   /* records, [group][row] */
+    size_t x_group_bytes;
+    const void *w; /* the first group */
+    int n_rows, n_groups;
+    const void *ahead; /* as many bytes as `w` has are prefetched from here; it need not be valid memory */
+};
+
+struct gemm_kernel {
+    const char *name;
+    unsigned needs; /* enum cpu_feature */
+    enum panel_format format;
+    enum gemm_input input;
+    int tile_rows; /* it is fastest on a multiple of these */
+    /* Writes the records of a row of n values, `group_bytes` apart, padding the last with zeros. */
+    void (*prepare)(void *records, size_t group_bytes, const float *row, int n, enum panel_format format);
+    void (*run)(const struct gemm_block *block);
+};
+
+/* Each instruction set's rows, ending with a NULL name. */
+extern const struct gemm_kernel gemm_scalar[], gemm_avx2[], gemm_avx512[], gemm_avx512vnni[],
+    gemm_avx512bf16[], gemm_neon[], gemm_dotprod[];
+
+/* The tables that this build has, best first, ending with plain C and then NULL. */
+extern const struct gemm_kernel *const gemm_tables[];
+
+/* The best kernel for a format. Unless `may_narrow`, its inputs stay f32. */
+const struct gemm_kernel *gemm_choose(unsigned features, enum panel_format format, bool may_narrow);

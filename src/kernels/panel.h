@@ -1,0 +1,93 @@
+/* Packed weights. Every kernel, on every CPU, reads this one layout.
+ *
+ * A matrix [outputs, inputs] is cut into panels of 32 outputs, and a panel into groups of 64 inputs;
+ * both are padded with zeros. A group is a run of 128-byte steps, and then its scales, if it has any.
+ * A step holds one 32-bit lane for each output:
+ *
+ *               output 0    output 1          output 31
+ *     step 0   | k0 .. k3 | k0 .. k3 |  ...  | k0 .. k3 |      (Q8: four inputs in a lane)
+ *     step 1   | k4 .. k7 | k4 .. k7 |  ...  | k4 .. k7 |
+ *
+ * So a kernel broadcasts an input, multiplies it by a step, and adds into one lane for each output. No
+ * sum ever crosses lanes, and an output is summed in the same order for one row as for a thousand.
+ *
+ *     format   a lane holds                                       scales, for each output
+ *     F32      one value
+ *     BF16     two values
+ *     F16      (no lanes: 32 values of one input, then the next)
+ *     Q8       four bytes, each 128 + a value in -127..127         one BF16
+ *     Q4       eight nibbles that index q4_levels                  one BF16
+ *     MXFP4    eight nibbles that index mxfp4_levels               two exponents, 32 inputs each
+ *
+ * Byte i of a 4-bit lane holds input i in its low nibble, and input i + 4 in its high one.
+ *
+ * Q8 and Q4 hold each group's weights after rotate_group, and their kernels rotate the inputs likewise.
+ * That leaves every dot product as it was, but spreads an outlier over its whole group, where it no
+ * longer forces a coarse scale on the other 63 values. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/dtype.h"
+
+enum { PANEL_OUTPUTS = 32, GROUP_INPUTS = 64, STEP_BYTES = 128, SCALES_BYTES = 64, MXFP4_BLOCK = 32 };
+
+enum panel_format { PANEL_F32, PANEL_BF16, PANEL_F16, PANEL_Q8, PANEL_Q4, PANEL_MXFP4, PANEL_FORMATS };
+
+/* Integer weights are stored with an offset, since x86 multiplies unsigned bytes by signed ones. */
+enum { Q8_OFFSET = 128, NIBBLE_OFFSET = 32 };
+
+extern const uint8_t q4_levels[16];    /* NIBBLE_OFFSET + levels spaced for a normal distribution */
+extern const uint8_t mxfp4_levels[16]; /* NIBBLE_OFFSET + twice the E2M1 value */
+extern const float rotation_signs[GROUP_INPUTS];
+
+static inline int panel_step_inputs(enum panel_format format)
+{
+    return format == PANEL_F32 ? 1 : format <= PANEL_F16 ? 2 : format == PANEL_Q8 ? 4 : 8;
+}
+
+static inline int panel_group_steps(enum panel_format format)
+{
+    return GROUP_INPUTS / panel_step_inputs(format);
+}
+
+static inline size_t panel_scales_offset(enum panel_format format)
+{
+    return (size_t)panel_group_steps(format) * STEP_BYTES;
+}
+
+static inline size_t panel_group_bytes(enum panel_format format)
+{
+    return panel_scales_offset(format) + (format >= PANEL_Q8 ? SCALES_BYTES : 0);
+}
+
+static inline bool panel_is_rotated(enum panel_format format)
+{
+    return format == PANEL_Q8 || format == PANEL_Q4;
+}
+
+const char *panel_format_name(enum panel_format format);
+
+/* The format that holds a floating type as it is. */
+enum panel_format panel_format_of(enum dtype type);
+
+/* Up to 32 rows of a matrix as a checkpoint stores them. */
+struct panel_source {
+    enum dtype type;       /* DTYPE_U8 means MXFP4 */
+    const void *values;    /* [n_outputs, n_inputs]; for MXFP4, two codes a byte */
+    const uint8_t *scales; /* MXFP4 only: [n_outputs, n_inputs / 32] */
+    int n_outputs, n_inputs;
+};
+
+/* Writes a whole panel. The format must be the source's own, or Q8 or Q4 for a floating source. */
+void panel_pack(void *panel, enum panel_format format, const struct panel_source *source);
+
+/* The values that one group holds, [input][output], still rotated if the format is. */
+void panel_unpack_group(float values[GROUP_INPUTS][PANEL_OUTPUTS], enum panel_format format,
+                        const void *group);
+
+/* Fixed sign flips, then a Walsh-Hadamard transform. It keeps angles and makes lengths 8 times longer,
+ * so the packer divides weights by 64. */
+void rotate_group(float values[GROUP_INPUTS]);

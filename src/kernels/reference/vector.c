@@ -1,0 +1,176 @@
+/* The row kernels in plain C: the definition that the faster ones are checked against. */
+#include "kernels/vector.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+
+static float sigmoid(float x)
+{
+    return 1 / (1 + expf(-x));
+}
+
+static float soft_cap(float x, float cap)
+{
+    return cap > 0 ? cap * tanhf(x / cap) : x;
+}
+
+static float dot(const float *a, const float *b, int n)
+{
+    double sum = 0;
+    for (int i = 0; i < n; i++)
+        sum += (double)a[i] * b[i];
+    return (float)sum;
+}
+
+static void scale(float *y, const float *x, float factor, int n)
+{
+    for (int i = 0; i < n; i++)
+        y[i] = factor * x[i];
+}
+
+static void add_scaled(float *y, const float *x, float factor, int n)
+{
+    for (int i = 0; i < n; i++)
+        y[i] += factor * x[i];
+}
+
+static void rms_norm(float *y, const float *x, const float *gain, float eps, int n)
+{
+    const float inverse_rms = 1 / sqrtf(dot(x, x, n) / (float)n + eps);
+    for (int i = 0; i < n; i++)
+        y[i] = x[i] * inverse_rms * gain[i];
+}
+
+static void glu(float *y, const float *gate, const float *up, struct glu_caps caps, int n)
+{
+    for (int i = 0; i < n; i++)
+        y[i] = soft_cap(gate[i], caps.gate) * sigmoid(gate[i]) * soft_cap(up[i], caps.up);
+}
+
+static void sigmoid_gate(float *y, const float *gate, int n)
+{
+    for (int i = 0; i < n; i++)
+        y[i] *= sigmoid(gate[i]);
+}
+
+static void rotate_pairs(float *x, const float *cosines, const float *sines, int n)
+{
+    for (int i = 0; i < n; i++) {
+        const float first = x[i];
+        x[i] = first * cosines[i] - x[n + i] * sines[i];
+        x[n + i] = x[n + i] * cosines[i] + first * sines[i];
+    }
+}
+
+static void narrow_to_f16(uint16_t *y, const float *x, int n)
+{
+    for (int i = 0; i < n; i++)
+        y[i] = f32_to_f16(x[i]);
+}
+
+static void convolve(float *y, const float *const *inputs, const float *taps, size_t tap_stride, int n_taps,
+                     int n)
+{
+    for (int i = 0; i < n; i++) {
+        float sum = 0;
+        for (int j = 0; j < n_taps; j++)
+            sum += taps[j * tap_stride + i] * inputs[j][i];
+        y[i] = sum * sigmoid(sum);
+    }
+}
+
+static void kda_decay(float *y, const float *x, const float *bias, float rate, float lower_bound, int n)
+{
+    for (int i = 0; i < n; i++) {
+        const float f = x[i] + bias[i];
+        const float softplus = fmaxf(f, 0) + log1pf(expf(-fabsf(f)));
+        y[i] = expf(lower_bound < 0 ? lower_bound * sigmoid(rate * f) : -rate * softplus);
+    }
+}
+
+static void kda_step(float *out, float *state, const struct kda_token *t, int n)
+{
+    for (int j = 0; j < n; j++) {
+        float *column = state + j;
+        float recalled = 0;
+        for (size_t i = 0; i < (size_t)n; i++) {
+            column[i * n] *= t->decay[i];
+            recalled += t->k[i] * column[i * n];
+        }
+        const float correction = t->beta * (t->v[j] - recalled);
+        out[j] = 0;
+        for (size_t i = 0; i < (size_t)n; i++) {
+            column[i * n] += t->k[i] * correction;
+            out[j] += t->q[i] * column[i * n];
+        }
+    }
+}
+
+static float tile_value(const struct key_tile *tile, int row, int column, int width)
+{
+    if (row >= tile->n_rows || column >= width)
+        return 0;
+    return tile->type == DTYPE_F16 ? f16_to_f32(((const uint16_t *)tile->rows[row])[column])
+                                   : ((const float *)tile->rows[row])[column];
+}
+
+static void pack_keys(float *panels, const struct key_tile *tile, int width)
+{
+    for (int first = 0; first < TILE_KEYS; first += PANEL_OUTPUTS)
+        for (int column = 0; column < ROUND_UP(width, GROUP_INPUTS); column++)
+            for (int row = first; row < first + PANEL_OUTPUTS; row++)
+                *panels++ = tile_value(tile, row, column, width);
+}
+
+static void pack_values(float *panels, const struct key_tile *tile, int width)
+{
+    for (int first = 0; first < width; first += PANEL_OUTPUTS)
+        for (int row = 0; row < TILE_KEYS; row++)
+            for (int column = first; column < first + PANEL_OUTPUTS; column++)
+                *panels++ = tile_value(tile, row, column, width);
+}
+
+static float softmax_tile(float *scores, int n_visible, struct running_softmax *softmax)
+{
+    float largest = softmax->largest;
+    for (int key = 0; key < n_visible; key++)
+        largest = fmaxf(largest, scores[key]);
+    float sum = 0;
+    for (int key = 0; key < TILE_KEYS; key++) {
+        scores[key] = key < n_visible ? expf(scores[key] - largest) : 0;
+        sum += scores[key];
+    }
+    const float shrink = expf(softmax->largest - largest);
+    *softmax = (struct running_softmax){largest, softmax->sum * shrink + sum};
+    return shrink;
+}
+
+static void index_scores(float *y, const float *products, const float *weights, int n_heads)
+{
+    for (int key = 0; key < TILE_KEYS; key++) {
+        y[key] = 0;
+        for (int head = 0; head < n_heads; head++)
+            y[key] += weights[head] * fmaxf(products[head * TILE_KEYS + key], 0);
+    }
+}
+
+const struct vector_kernels vector_scalar = {
+    .name = "scalar",
+    .needs = 0,
+    .dot = dot,
+    .scale = scale,
+    .add_scaled = add_scaled,
+    .rms_norm = rms_norm,
+    .glu = glu,
+    .sigmoid_gate = sigmoid_gate,
+    .rotate_pairs = rotate_pairs,
+    .narrow_to_f16 = narrow_to_f16,
+    .convolve = convolve,
+    .kda_decay = kda_decay,
+    .kda_step = kda_step,
+    .pack_keys = pack_keys,
+    .pack_values = pack_values,
+    .softmax_tile = softmax_tile,
+    .index_scores = index_scores,
+};

@@ -1,0 +1,113 @@
+/* The vector types that the kernels in this folder are written in, once for all instruction sets.
+ *
+ * A file in x86/ or arm/ defines LANES, includes this header, and defines the functions declared at its
+ * end. It then includes the kernels that it wants, and lists them in a table. The types are GCC's and
+ * Clang's vector extensions, so + - * / & >> and comparisons work on whole vectors. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* For a loop whose count is a constant once inlined. Unrolled, its arrays of vectors live in registers. */
+#define FOR_UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+#define FOR_ROLLED(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+
+INLINE vf vf_splat(float value)
+{
+    return value - (vf){0};
+}
+
+INLINE vi vi_splat(int32_t value)
+{
+    return value + (vi){0};
+}
+
+/* The four bytes at `from`, in every lane. */
+INLINE vi vi_splat_bytes(const void *from)
+{
+    int32_t lane;
+    memcpy(&lane, from, sizeof lane);
+    return vi_splat(lane);
+}
+
+INLINE vi vi_load(const void *from)
+{
+    vi v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE vf vf_load(const float *from)
+{
+    vf v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void vf_store(float *to, vf v)
+{
+    memcpy(to, &v, sizeof v);
+}
+
+/* These two touch only the first n values, if there are fewer than LANES. The rest load as zero. */
+INLINE vf vf_load_some(const float *from, int n)
+{
+    if (__builtin_expect(n >= LANES, 1))
+        return vf_load(from);
+    float some[LANES] = {0};
+    for (int i = 0; i < n; i++)
+        some[i] = from[i];
+    return vf_load(some);
+}
+
+INLINE void vf_store_some(float *to, vf v, int n)
+{
+    if (__builtin_expect(n >= LANES, 1)) {
+        vf_store(to, v);
+        return;
+    }
+    float some[LANES];
+    vf_store(some, v);
+    for (int i = 0; i < n; i++)
+        to[i] = some[i];
+}
+
+INLINE vf vi_to_float(vi v)
+{
+    return __builtin_convertvector(v, vf);
+}
+
+/* `mask` is the result of a comparison. */
+INLINE vf vf_select(vi mask, vf if_set, vf if_clear)
+{
+    return (vf)((mask & (vi)if_set) | (~mask & (vi)if_clear));
+}
+
+INLINE vf vf_abs(vf v)
+{
+    return (vf)((vi)v & 0x7FFFFFFF);
+}
+
+/* What each instruction set provides. */
+
+INLINE vf vf_fma(vf a, vf b, vf c); /* a * b + c, rounded once */
+INLINE vf vf_max(vf a, vf b);       /* both are NaN if b is */
+INLINE vf vf_min(vf a, vf b);
+INLINE vi vf_round(vf v);
+INLINE float vf_sum(vf v);
+INLINE float vf_largest(vf v);
+INLINE int32_t vi_sum(vi v);
+INLINE vf vf_load_f16(const void *from);
+INLINE void vf_store_f16(void *to, vf v);
+INLINE vi vi_load_u8(const void *from); /* LANES values, widened */
+INLINE vi vi_load_u16(const void *from);
+INLINE void vi_store_i8(void *to, vi v);
+INLINE vi vi_look_up(const uint8_t table[16], vi bytes); /* table[b] for each byte b, all below 16 */
+INLINE vf vf_swap(vf v, int distance);                   /* lane i takes lane i ^ distance */
+INLINE void vf_transpose(vf rows[LANES]);

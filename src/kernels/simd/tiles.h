@@ -1,0 +1,161 @@
+/* What all matrix kernels share: cutting a block into register tiles, prefetching, and reading groups. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/alloc.h"
+#include "kernels/gemm.h"
+#include "kernels/simd/lanes.h"
+
+enum { PANEL_VECTORS = PANEL_OUTPUTS / LANES, GROUP_VECTORS = GROUP_INPUTS / LANES, MAX_TILE_ROWS = 12 };
+
+/* The rows and outputs whose sums stay in registers while a kernel passes over the groups. */
+struct tile {
+    size_t first_row, n_rows;
+    size_t first_output, n_vectors;
+};
+
+/* While a block is multiplied, the next is fetched into the level 2 cache. Each pass over the groups
+ * takes its share, a little at each step, so that memory works steadily behind the arithmetic. */
+struct prefetcher {
+    const char *next;
+    size_t step_bytes;
+};
+
+INLINE void prefetch_step(struct prefetcher *p)
+{
+    __builtin_prefetch(p->next, 0, 2);
+    __builtin_prefetch(p->next + CACHE_LINE_BYTES, 0, 2);
+    p->next += p->step_bytes;
+}
+
+typedef void tile_kernel(const struct gemm_block *b, enum panel_format format, struct tile tile,
+                         struct prefetcher *p);
+
+/* The widest part of a panel whose sums for `n_rows` fit in `n_sums` registers. */
+INLINE size_t tile_vectors(size_t n_rows, size_t n_sums)
+{
+    const size_t most = n_sums / n_rows;
+    return MIN((size_t)PANEL_VECTORS, most >= 8 ? 8U : most >= 4 ? 4U : most >= 2 ? 2U : 1U);
+}
+
+/* Tiles come in the full height and, for what is left over, in these. */
+INLINE size_t tile_height(int choice, size_t full)
+{
+    const size_t heights[] = {full, 8, 4, 3, 2, 1};
+    return heights[choice];
+}
+
+enum { TILE_HEIGHTS = 6 };
+
+/* Covers a block with tiles. Every argument but the first is a constant, so each height gets its own copy
+ * of the kernel, with all its inner loops unrolled. */
+INLINE void run_tiles(const struct gemm_block *block, tile_kernel *kernel, const enum panel_format format,
+                      const size_t full_height, const size_t n_sums)
+{
+    const struct gemm_block b = *block;
+    size_t n_passes = 0;
+    size_t left = (size_t)b.n_rows;
+    FOR_UNROLLED (int choice = 0; choice < TILE_HEIGHTS; choice++) {
+        const size_t height = tile_height(choice, full_height);
+        n_passes += left / height * (PANEL_VECTORS / tile_vectors(MIN(height, full_height), n_sums));
+        left %= height;
+    }
+    const size_t step_bytes = panel_group_bytes(format) / (size_t)panel_group_steps(format);
+    struct prefetcher prefetcher = {b.ahead, n_passes > 1 ? CEIL_DIV(step_bytes, n_passes) : step_bytes};
+
+    size_t row = 0;
+    FOR_UNROLLED (int choice = 0; choice < TILE_HEIGHTS; choice++) {
+        const size_t height = tile_height(choice, full_height);
+        if (choice > 0 && height >= full_height)
+            continue;
+        const size_t n_vectors = tile_vectors(height, n_sums);
+        for (; row + height <= (size_t)b.n_rows; row += height)
+            for (size_t output = 0; output < PANEL_OUTPUTS; output += n_vectors * LANES)
+                kernel(&b, format, (struct tile){row, height, output, n_vectors}, &prefetcher);
+    }
+}
+
+INLINE float *tile_sums(const struct gemm_block *b, struct tile t, size_t row, size_t vector)
+{
+    return b->y + (t.first_row + row) * b->y_stride + t.first_output + vector * LANES;
+}
+
+INLINE void tile_begin(vf sums[MAX_TILE_ROWS][PANEL_VECTORS], const struct gemm_block *b, struct tile t)
+{
+    FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
+        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+            sums[r][v] = b->accumulate ? vf_load(tile_sums(b, t, r, v)) : vf_splat(0);
+}
+
+INLINE void tile_end(vf sums[MAX_TILE_ROWS][PANEL_VECTORS], const struct gemm_block *b, struct tile t)
+{
+    FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
+        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+            vf_store(tile_sums(b, t, r, v), sums[r][v]);
+}
+
+/* The record of the tile's first row. */
+INLINE const void *tile_records(const struct gemm_block *b, struct tile t, size_t group,
+                                enum gemm_input input)
+{
+    return (const char *)b->x + group * b->x_group_bytes + t.first_row * gemm_record_bytes(input);
+}
+
+INLINE const uint8_t *block_group(const struct gemm_block *b, enum panel_format format, size_t group)
+{
+    return (const uint8_t *)b->w + group * panel_group_bytes(format);
+}
+
+INLINE vi group_lanes(const uint8_t *group, size_t step, size_t output)
+{
+    return vi_load(group + step * STEP_BYTES + output * 4);
+}
+
+/* The levels of the low (half 0) or high nibbles, still with their offset. */
+INLINE vi nibble_levels(enum panel_format format, vi lanes, int half)
+{
+    return vi_look_up(format == PANEL_Q4 ? q4_levels : mxfp4_levels,
+                      (vi)((vu)lanes >> 4 * half) & 0x0F0F0F0F);
+}
+
+INLINE vf group_scales(enum panel_format format, const uint8_t *group, size_t block, size_t output)
+{
+    const uint8_t *scales = group + panel_scales_offset(format);
+    if (format == PANEL_MXFP4)
+        return (vf)((vu)vi_load_u8(scales + block * PANEL_OUTPUTS + output) << 23) * 0.5F;
+    return (vf)((vu)vi_load_u16(scales + output * 2) << 16);
+}
+
+/* One group of a row with `n` values left, rotated as by rotate_group if the format wants that. */
+INLINE void load_input_group(vf values[GROUP_VECTORS], const float *row, int n, enum panel_format format)
+{
+    float padded[GROUP_INPUTS];
+    if (n < GROUP_INPUTS) {
+        memset(padded, 0, sizeof padded);
+        row = memcpy(padded, row, (size_t)n * sizeof *row);
+    }
+    FOR_UNROLLED (size_t v = 0; v < GROUP_VECTORS; v++)
+        values[v] = vf_load(row + v * LANES);
+    if (!panel_is_rotated(format))
+        return;
+
+    static const int32_t lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    FOR_UNROLLED (size_t v = 0; v < GROUP_VECTORS; v++) {
+        values[v] *= vf_load(rotation_signs + v * LANES);
+        FOR_UNROLLED (int round = 0; round < __builtin_ctz(LANES); round++) {
+            const vf signs = vf_select((vi_load(lane_numbers) & 1 << round) == 0, vf_splat(1), vf_splat(-1));
+            values[v] = vf_fma(values[v], signs, vf_swap(values[v], 1 << round));
+        }
+    }
+    FOR_UNROLLED (int round = 0; round < __builtin_ctz(GROUP_VECTORS); round++) {
+        FOR_UNROLLED (int v = 0; v < GROUP_VECTORS; v++) {
+            const int partner = v | 1 << round;
+            if (partner == v)
+                continue;
+            const vf difference = values[v] - values[partner];
+            values[v] += values[partner];
+            values[partner] = difference;
+        }
+    }
+}

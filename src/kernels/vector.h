@@ -1,0 +1,80 @@
+/* Kernels over one row, or one tile of 64 keys. Lengths are arbitrary, and nothing needs alignment.
+ * An output may be the same array as an input, but may not overlap it otherwise. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/dtype.h"
+#include "kernels/panel.h"
+
+enum { TILE_KEYS = GROUP_INPUTS };
+
+/* silu(gate) * up, where each cap above zero bends its operand by cap * tanh(x / cap): that is SiTU.
+ * The sigmoid always takes the gate itself. */
+struct glu_caps {
+    float gate, up;
+};
+
+/* One token of one KDA head. */
+struct kda_token {
+    const float *q, *k, *v, *decay;
+    float beta;
+};
+
+/* Up to 64 rows of a cache, wherever they lie. */
+struct key_tile {
+    const void *rows[TILE_KEYS];
+    int n_rows;
+    enum dtype type; /* F32 or F16 */
+};
+
+/* A softmax in progress: the largest score so far, and the sum of exp(score - largest). */
+struct running_softmax {
+    float largest, sum;
+};
+
+struct vector_kernels {
+    const char *name;
+    unsigned needs; /* enum cpu_feature */
+
+    float (*dot)(const float *a, const float *b, int n);
+    /* y = factor * x */
+    void (*scale)(float *y, const float *x, float factor, int n);
+    /* y += factor * x */
+    void (*add_scaled)(float *y, const float *x, float factor, int n);
+    /* y = gain * x / sqrt(mean(x * x) + eps) */
+    void (*rms_norm)(float *y, const float *x, const float *gain, float eps, int n);
+    void (*glu)(float *y, const float *gate, const float *up, struct glu_caps caps, int n);
+    /* y *= sigmoid(gate) */
+    void (*sigmoid_gate)(float *y, const float *gate, int n);
+    /* Turns each pair (x[i], x[n + i]) by its angle. */
+    void (*rotate_pairs)(float *x, const float *cosines, const float *sines, int n);
+    void (*narrow_to_f16)(uint16_t *y, const float *x, int n);
+
+    /* y = silu(sum over j of taps[j * tap_stride] * inputs[j]) */
+    void (*convolve)(float *y, const float *const *inputs, const float *taps, size_t tap_stride, int n_taps,
+                     int n);
+    /* With f = x + bias: y = exp(lower_bound * sigmoid(rate * f)), or, if the bound is 0, exp(-rate *
+     * softplus(f)). */
+    void (*kda_decay)(float *y, const float *x, const float *bias, float rate, float lower_bound, int n);
+    /* Decays the state [key][value], corrects it by the delta rule, and reads `out` from it. */
+    void (*kda_step)(float *out, float *state, const struct kda_token *token, int n);
+
+    /* Both write f32 panels, padded with zeros. The keys' two panels have the tile's rows as their outputs,
+     * and `width` inputs. The values' panels have `width` outputs, and the tile's rows as their one group. */
+    void (*pack_keys)(float *panels, const struct key_tile *tile, int width);
+    void (*pack_values)(float *panels, const struct key_tile *tile, int width);
+    /* Takes in the first `n_visible` (at least one) of 64 scores, and replaces all 64 by their weights.
+     * Returns the factor by which earlier weights must shrink. */
+    float (*softmax_tile)(float *scores, int n_visible, struct running_softmax *softmax);
+    /* y[key] = sum over heads of weights[head] * max(0, products[head][key]), for 64 keys */
+    void (*index_scores)(float *y, const float *products, const float *weights, int n_heads);
+};
+
+extern const struct vector_kernels vector_scalar, vector_avx2, vector_avx512, vector_neon;
+
+/* The tables that this build has, best first, ending with plain C and then NULL. */
+extern const struct vector_kernels *const vector_tables[];
+
+const struct vector_kernels *vector_choose(unsigned features);

@@ -1,0 +1,108 @@
+/* The vector functions of simd/lanes.h in AVX2. */
+#pragma once
+
+#include <immintrin.h>
+
+enum { LANES = 8, REGISTERS = 16 };
+
+#include "kernels/simd/lanes.h"
+
+INLINE vf vf_fma(vf a, vf b, vf c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vf vf_max(vf a, vf b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vf vf_min(vf a, vf b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+INLINE vi vf_round(vf v)
+{
+    return (vi)_mm256_cvtps_epi32(v);
+}
+
+INLINE vf vf_swap(vf v, int distance)
+{
+    return distance == 1   ? _mm256_permute_ps(v, 0xB1)
+           : distance == 2 ? _mm256_permute_ps(v, 0x4E)
+                           : _mm256_permute2f128_ps(v, v, 1);
+}
+
+INLINE float vf_sum(vf v)
+{
+    FOR_UNROLLED (int round = 0; round < 3; round++)
+        v += vf_swap(v, 4 >> round);
+    return v[0];
+}
+
+INLINE float vf_largest(vf v)
+{
+    FOR_UNROLLED (int round = 0; round < 3; round++)
+        v = vf_max(v, vf_swap(v, 4 >> round));
+    return v[0];
+}
+
+INLINE int32_t vi_sum(vi v)
+{
+    FOR_UNROLLED (int round = 0; round < 3; round++)
+        v += (vi)vf_swap((vf)v, 4 >> round);
+    return v[0];
+}
+
+INLINE vf vf_load_f16(const void *from)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+INLINE void vf_store_f16(void *to, vf v)
+{
+    _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vi vi_load_u8(const void *from)
+{
+    return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+}
+
+INLINE vi vi_load_u16(const void *from)
+{
+    return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+INLINE void vi_store_i8(void *to, vi v)
+{
+    const __m128i halves =
+        _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    _mm_storel_epi64(to, _mm_packs_epi16(halves, halves));
+}
+
+INLINE vi vi_look_up(const uint8_t table[16], vi bytes)
+{
+    return (vi)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)),
+                                   (__m256i)bytes);
+}
+
+INLINE void vf_transpose(vf rows[LANES])
+{
+    /* Two rounds of interleaving transpose each 4 x 4 quarter; then two of the quarters change places. */
+    vf next[LANES];
+    FOR_UNROLLED (int round = 0; round < 2; round++) {
+        FOR_UNROLLED (int i = 0; i < LANES; i += 2) {
+            const int from = i / 4 * 4 + i % 4 / 2;
+            next[i] = _mm256_unpacklo_ps(rows[from], rows[from + 2]);
+            next[i + 1] = _mm256_unpackhi_ps(rows[from], rows[from + 2]);
+        }
+        FOR_UNROLLED (int i = 0; i < LANES; i++)
+            rows[i] = next[i];
+    }
+    FOR_UNROLLED (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(next[i], next[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(next[i], next[i + 4], 0x31);
+    }
+}

@@ -1,0 +1,22 @@
+/* AVX-512: the row kernels, and products with f32 inputs. */
+#include "kernels/x86/avx512.h"
+
+/* 12 rows by a whole panel. Widening BF16 then takes 4 instructions for every 48 multiply-adds. */
+enum { FLOAT_TILE_ROWS = 12, FLOAT_TILE_SUMS = 24 };
+
+#include "kernels/cpu.h"
+#include "kernels/simd/gemm_float.h"
+#include "kernels/simd/vector.h"
+
+const struct vector_kernels vector_avx512 = {.name = "avx512", .needs = CPU_AVX512, SIMD_VECTOR_KERNELS};
+
+const struct gemm_kernel gemm_avx512[] = {
+    {"f32_f32_avx512", CPU_AVX512, PANEL_F32, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_f32},
+    {"bf16_f32_avx512", CPU_AVX512, PANEL_BF16, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_bf16},
+    {"f16_f32_avx512", CPU_AVX512, PANEL_F16, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_f16},
+    {"q8_f32_avx512", CPU_AVX512, PANEL_Q8, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_q8},
+    {"q4_f32_avx512", CPU_AVX512, PANEL_Q4, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_q4},
+    {"mxfp4_f32_avx512", CPU_AVX512, PANEL_MXFP4, INPUT_F32, FLOAT_TILE_ROWS, float_prepare,
+     float_times_mxfp4},
+    {0},
+};
