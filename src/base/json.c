@@ -139,6 +139,21 @@ struct json_fields json_field_object(const struct json_fields *f, const char *ke
     return inner;
 }
 
+struct json_fields json_field_item(const struct json_fields *f, const char *key, size_t index)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s[%zu]", key, index);
+    struct json_fields inner = *f;
+    inner.object = json_array_get(json_field_array(f, key), index);
+    if (!json_is_object(inner.object)) {
+        json_field_fail(f, name, "must be an object");
+        inner.object = NULL;
+    }
+    const size_t used = strlen(inner.path);
+    snprintf(inner.path + used, sizeof inner.path - used, "%s.", name);
+    return inner;
+}
+
 int json_field_choice(const struct json_fields *f, const char *key, int fallback, const char *const *choices)
 {
     const json_t *value = field_of_type(f, key, JSON_STRING, "a string");

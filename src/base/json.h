@@ -45,5 +45,8 @@ const char *json_field_string(const struct json_fields *f, const char *key, cons
 const json_t *json_field_array(const struct json_fields *f, const char *key);
 struct json_fields json_field_object(const struct json_fields *f, const char *key);
 
+/* Item `index` of the array `key`, which must be an object. */
+struct json_fields json_field_item(const struct json_fields *f, const char *key, size_t index);
+
 /* The index of the field's value among `choices`, which end in NULL. */
 int json_field_choice(const struct json_fields *f, const char *key, int fallback, const char *const *choices);

@@ -12,6 +12,7 @@ enum { EXIT_USAGE = 2 };
 
 static const struct command *const commands[] = {
     &pull_command,
+    &tokenize_command,
     NULL,
 };
 

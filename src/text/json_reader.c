@@ -1,13 +1,13 @@
 #include "text/json_reader.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/utf8.h"
+#include "text/python_number.h"
 
 enum { MAX_DEPTH = 256 };
 
@@ -197,10 +197,7 @@ static json_t *number_from(const char *spelling)
     const long long integer = strtoll(spelling, &end, 10);
     if (!*end)
         return errno ? wide_number(spelling) : json_integer(integer);
-    /* A program that embeds cairn may have chosen a locale with a decimal comma. */
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    const double real = strtod_l(spelling, NULL, plain);
-    freelocale(plain);
+    const double real = python_read_float(spelling);
     if (isfinite(real))
         return json_real(real);
     if (isnan(real))

@@ -87,6 +87,8 @@ static void print_number(struct printer *p, struct value v)
     struct buffer text = {0};
     if (v.kind == VALUE_INT)
         buffer_printf(&text, "%" PRId64, v.integer);
+    else if (v.block)
+        buffer_add(&text, v.block->bytes, v.block->used);
     else if (p->json && !isfinite(v.real))
         buffer_add_text(&text, isnan(v.real) ? "NaN" : v.real > 0 ? "Infinity" : "-Infinity");
     else

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "text/json_reader.h"
+#include "text/python_number.h"
 
 struct value value_bool(bool truth)
 {
@@ -58,12 +60,23 @@ static struct value dict_from_json(struct vm *vm, const json_t *object, bool for
     return dict;
 }
 
+/* An integer beyond 64 bits computes as a float, but keeps its digits for printing. */
+static struct value wide_number(struct vm *vm, const char *spelling)
+{
+    struct value v = value_float(python_read_float(spelling));
+    if (spelling[strspn(spelling, "-0123456789")] == '\0')
+        v.block = string_from(vm, spelling, strlen(spelling), false).block;
+    return v;
+}
+
 struct value value_from_json(struct vm *vm, const json_t *json, bool foreign)
 {
     struct value v = NONE;
     if (!vm_enter(vm))
         return v;
-    if (json_is_object(json))
+    if (json_wide_number(json))
+        v = wide_number(vm, json_wide_number(json));
+    else if (json_is_object(json))
         v = dict_from_json(vm, json, foreign);
     else if (json_is_array(json))
         v = list_from_json(vm, json, foreign);

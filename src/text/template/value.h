@@ -30,7 +30,7 @@ struct node;
 struct value {
     enum value_kind kind;
     bool foreign; /* marks what printing makes up: digits, quotes, brackets. Bytes have marks of their own */
-    struct block *block; /* NULL in scalars, and perhaps in an empty string or list */
+    struct block *block; /* may be NULL in an empty string or list; in a float, a wide integer's digits */
     union {
         struct {
             size_t start, length; /* of a view */

@@ -1,7 +1,6 @@
 /* Reads a byte-level BPE tokenizer.json. Nearly all of the file is the model's "vocab" and "merges".
  * A first pass builds a tree of everything else, and notes where those two lie; a second reads them
  * straight into their tables. */
-#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -208,9 +207,7 @@ static bool read_outline(struct tokenizer *t, struct outline *outline, struct er
     read_merges(&t->bpe, &outline->merges, &model);
     const json_t *added = json_field_array(&file, "added_tokens");
     for (size_t i = 0; i < json_array_size(added) && ok; i++) {
-        struct json_fields token = file;
-        token.object = json_array_get(added, i);
-        snprintf(token.path, sizeof token.path, "added_tokens[%zu].", i);
+        const struct json_fields token = json_field_item(&file, "added_tokens", i);
         read_added_token(t, &token);
     }
     return ok;

@@ -1,0 +1,98 @@
+/* `cairn tokenize`: the ids of a text or of a chat request. Reads no weights. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "checkpoint/hub.h"
+#include "cli/command.h"
+#include "text/chat.h"
+
+static bool encode_request(const char *folder, const struct tokenizer *tokenizer, const char *path,
+                           const struct buffer *text, struct prompt *out, struct error *err)
+{
+    const char *what = strcmp(path, "-") == 0 ? "standard input" : path;
+    json_t *request = chat_parse_request(buffer_text(text), text->length, what, err);
+    struct chat_format *format = request ? chat_format_open(folder, tokenizer, err) : NULL;
+    const bool ok = format && (chat_render(format, request, out, err) || error_prefix(err, "%s", what));
+    chat_format_close(format);
+    json_decref(request);
+    return ok;
+}
+
+static bool encode(const struct arguments *args, const struct buffer *text, struct prompt *out,
+                   struct error *err)
+{
+    char *folder = model_locate(args->operands[0], flag_text(args, "revision"), FILES_TEXT, err);
+    struct tokenizer *tokenizer = folder ? tokenizer_open(folder, err) : NULL;
+    const char *request_path = flag_text(args, "request");
+    const unsigned flags = ENCODE_FRAME | (flag_text(args, "control") ? ENCODE_CONTROL : ENCODE_PLAIN);
+    bool ok = tokenizer != NULL;
+    if (ok && request_path)
+        ok = encode_request(folder, tokenizer, request_path, text, out, err);
+    else if (ok)
+        ok = tokenizer_encode(tokenizer, buffer_text(text), text->length, flags, &out->ids, err);
+    tokenizer_close(tokenizer);
+    free(folder);
+    return ok;
+}
+
+static bool read_input(const struct arguments *args, struct buffer *input, struct error *err)
+{
+    const char *text = flag_text(args, "text"), *file = flag_text(args, "file");
+    const char *request = flag_text(args, "request");
+    if ((text != NULL) + (file != NULL) + (request != NULL) != 1)
+        return error_set(err, ERR_USAGE, "tokenize needs exactly one of --text, --file and --request");
+    if (request && flag_text(args, "control"))
+        return error_set(err, ERR_USAGE,
+                         "--control is for --text and --file; a request's text is always plain");
+    if (!text)
+        return file_read_text(file ? file : request, input, err);
+    buffer_add_text(input, text);
+    return true;
+}
+
+static void print_ids(const struct id_list *list, bool as_json)
+{
+    if (as_json) {
+        json_t *ids = json_array();
+        for (size_t i = 0; i < list->count; i++)
+            json_array_append_new(ids, json_integer(list->ids[i]));
+        print_json(json_pack("{s:o, s:I}", "ids", ids, "count", (json_int_t)list->count));
+        return;
+    }
+    for (size_t i = 0; i < list->count; i++)
+        printf(i ? ",%d" : "%d", list->ids[i]);
+    putchar('\n');
+}
+
+static bool tokenize(const struct arguments *args, struct error *err)
+{
+    struct buffer input = {0};
+    struct prompt prompt = {0};
+    const bool ok = read_input(args, &input, err) && encode(args, &input, &prompt, err);
+    if (ok)
+        print_ids(&prompt.ids, args->json);
+    id_list_free(&prompt.ids);
+    buffer_free(&input);
+    return ok;
+}
+
+static const struct flag tokenize_flags[] = {
+    {"text", "STRING", "this text"},
+    {"file", "PATH", "the text in this file; - is standard input"},
+    {"request", "PATH", "the prompt for this Chat Completions body; - is standard input"},
+    {"control", NULL, "read the spelling of a control token as that token"},
+    {"revision", "NAME", "a branch, tag or commit of a hub model"},
+    {0},
+};
+
+const struct command tokenize_command = {
+    .name = "tokenize",
+    .operands = "MODEL",
+    .min_operands = 1,
+    .max_operands = 1,
+    .summary = "Print the token ids of a text or of a chat request",
+    .flags = {tokenize_flags},
+    .run = tokenize,
+};

@@ -1,0 +1,50 @@
+#include "text/chat.h"
+
+#include "base/alloc.h"
+#include "text/chat/format.h"
+#include "text/chat/kimi.h"
+#include "text/json_reader.h"
+
+struct chat_format *chat_format_open(const char *folder, const struct tokenizer *tokenizer, struct error *err)
+{
+    struct chat_format *format = xcalloc(1, sizeof *format);
+    format->tokenizer = tokenizer;
+    format->is_kimi = xtml_find_marks(tokenizer, &format->marks);
+    if (format->is_kimi) {
+        format->end_id = format->marks.end_of_message; /* not its eos_token, which chats never use */
+        return format;
+    }
+    if (!templated_open(&format->templated, folder, tokenizer_config(tokenizer), err)) {
+        chat_format_close(format);
+        return NULL;
+    }
+    const char *eos = json_string_value(json_object_get(format->templated.special_tokens, "eos_token"));
+    format->end_id = eos ? tokenizer_find_control(tokenizer, eos) : -1;
+    return format;
+}
+
+void chat_format_close(struct chat_format *format)
+{
+    if (!format)
+        return;
+    templated_close(&format->templated);
+    free(format);
+}
+
+json_t *chat_parse_request(const char *text, size_t length, const char *what, struct error *err)
+{
+    return json_parse_wide(text, length, what, err);
+}
+
+bool chat_render(const struct chat_format *format, const json_t *request, struct prompt *out,
+                 struct error *err)
+{
+    struct conversation c;
+    bool ok = conversation_read(request, &c, err);
+    if (ok && format->is_kimi)
+        ok = kimi_render(format->tokenizer, format->marks, &c, out, err);
+    else if (ok)
+        ok = templated_render(&format->templated, format->tokenizer, &c, &out->ids, err);
+    conversation_free(&c);
+    return ok;
+}

@@ -1,0 +1,128 @@
+#include "text/chat/conversation.h"
+
+#include "base/alloc.h"
+#include "text/json_reader.h"
+
+const char *const role_names[N_ROLES] = {"system", "user", "assistant", "tool"};
+
+/* Unlike json_field_string, keeps the length; and takes an empty string as absent. */
+static const json_t *text_field(const struct json_fields *f, const char *key)
+{
+    const json_t *value = json_field_string(f, key, NULL) ? json_member(f->object, key) : NULL;
+    return json_string_length(value) > 0 ? value : NULL;
+}
+
+static const json_t *tools_field(const struct json_fields *f)
+{
+    const json_t *tools = json_field_array(f, "tools");
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        json_field_item(f, "tools", i);
+    return json_array_size(tools) > 0 ? tools : NULL;
+}
+
+static struct content_part read_part(const struct json_fields *part)
+{
+    const json_t *type = json_member(part->object, "type");
+    if (json_is_text(type, "image_url") || json_is_text(type, "image")) {
+        struct json_fields unsupported = *part;
+        unsupported.code = ERR_UNSUPPORTED;
+        json_field_fail(&unsupported, "type", "is \"%s\", but images are unsupported; send only text parts",
+                        json_string_value(type));
+    }
+    json_field_require(part, "text");
+    return (struct content_part){.text = text_field(part, "text")};
+}
+
+static void read_content(const struct json_fields *f, struct message *m)
+{
+    const json_t *content = json_member(f->object, "content");
+    m->n_parts = json_is_string(content) ? 1 : json_array_size(content);
+    m->parts = xcalloc(m->n_parts, sizeof *m->parts);
+    if (json_is_string(content))
+        m->parts[0].text = text_field(f, "content");
+    else if (content && !json_is_array(content))
+        json_field_fail(f, "content", "must be a string or an array of parts");
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const struct json_fields part = json_field_item(f, "content", i);
+        m->parts[i] = read_part(&part);
+    }
+}
+
+static struct tool_call read_call(const struct json_fields *call)
+{
+    json_field_require(call, "function");
+    const struct json_fields function = json_field_object(call, "function");
+    const json_t *name = text_field(&function, "name"),
+                 *arguments = json_member(function.object, "arguments");
+    if (!name)
+        json_field_fail(&function, "name", "is missing");
+    if (arguments && !json_is_string(arguments) &&
+        (!json_is_object(arguments) || json_wide_number(arguments)))
+        json_field_fail(&function, "arguments", "must be a string or an object");
+    return (struct tool_call){.id = text_field(call, "id"), .name = name, .arguments = arguments};
+}
+
+static void read_assistant_fields(const struct json_fields *f, struct message *m)
+{
+    m->reasoning = text_field(f, "reasoning_content");
+    if (!m->reasoning)
+        m->reasoning = text_field(f, "reasoning");
+    m->n_calls = json_array_size(json_field_array(f, "tool_calls"));
+    m->calls = xcalloc(m->n_calls, sizeof *m->calls);
+    for (size_t i = 0; i < m->n_calls; i++) {
+        const struct json_fields call = json_field_item(f, "tool_calls", i);
+        m->calls[i] = read_call(&call);
+    }
+}
+
+static void read_message(const struct json_fields *f, struct message *m)
+{
+    const char *const choices[] = {role_names[0], role_names[1], role_names[2],
+                                   role_names[3], "developer",   NULL};
+    json_field_require(f, "role");
+    const int role = json_field_choice(f, "role", ROLE_USER, choices);
+    m->source = f->object;
+    m->role = role < N_ROLES ? (enum role)role : ROLE_SYSTEM;
+    m->name = text_field(f, "name");
+    read_content(f, m);
+    if (m->role == ROLE_SYSTEM) {
+        m->tools = tools_field(f);
+    } else if (m->role == ROLE_ASSISTANT) {
+        read_assistant_fields(f, m);
+    } else if (m->role == ROLE_TOOL) {
+        m->call_id = text_field(f, "tool_call_id");
+        m->tool_name = text_field(f, "tool");
+    }
+}
+
+bool conversation_read(const json_t *request, struct conversation *out, struct error *err)
+{
+    bool ok = true;
+    const struct json_fields f = {.object = request, .code = ERR_INVALID, .ok = &ok, .err = err};
+    json_field_require(&f, "messages");
+    *out = (struct conversation){.request = request};
+    out->n_messages = json_array_size(json_field_array(&f, "messages"));
+    out->messages = xcalloc(out->n_messages, sizeof *out->messages);
+    if (out->n_messages == 0)
+        json_field_fail(&f, "messages", "is empty; send at least one message");
+    for (size_t i = 0; i < out->n_messages && ok; i++) {
+        const struct json_fields message = json_field_item(&f, "messages", i);
+        struct message *m = &out->messages[i];
+        read_message(&message, m);
+        out->partial = m->role == ROLE_ASSISTANT && json_field_bool(&message, "partial", false);
+        if (out->partial && m->n_calls > 0 && i + 1 == out->n_messages)
+            json_field_fail(&message, "partial", "cannot continue a message that has tool_calls");
+    }
+    out->tools = tools_field(&f);
+    out->template_kwargs = json_field_object(&f, "chat_template_kwargs").object;
+    return ok;
+}
+
+void conversation_free(struct conversation *c)
+{
+    for (size_t i = 0; i < c->n_messages; i++) {
+        free(c->messages[i].parts);
+        free(c->messages[i].calls);
+    }
+    free(c->messages);
+}

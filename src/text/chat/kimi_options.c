@@ -1,0 +1,64 @@
+/* Three families of clients spell thinking in their own ways. From the weakest to the strongest:
+ *
+ *     reasoning_effort        "none", or a level
+ *     thinking                {"type": "enabled" or "disabled", "effort": level}
+ *     chat_template_kwargs    {"thinking" or "enable_thinking": bool, "thinking_effort": level or null}
+ */
+#include "text/chat/kimi.h"
+
+static const char *const levels[] = {"low", "high", "max", NULL};
+
+/* OpenAI's clients also send levels that Kimi lacks; each takes the nearest above it. */
+static const char *read_reasoning_effort(const struct json_fields *request)
+{
+    static const char *const asked[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max", NULL};
+    static const char *const given[] = {"max", "low", "low", "high", "high", "max", "max"};
+    return given[json_field_choice(request, "reasoning_effort", 0, asked)];
+}
+
+static void read_thinking(const struct json_fields *request, struct kimi_options *out)
+{
+    const struct json_fields thinking = json_field_object(request, "thinking");
+    const struct json_fields kwargs = json_field_object(request, "chat_template_kwargs");
+    json_field_choice(&thinking, "keep", 0, (const char *[]){"all", NULL});
+
+    bool on = !json_is_text(json_member(request->object, "reasoning_effort"), "none");
+    if (thinking.object)
+        on = json_field_choice(&thinking, "type", 0, (const char *[]){"enabled", "disabled", NULL}) == 0;
+    out->thinking = json_field_bool(&kwargs, "thinking", json_field_bool(&kwargs, "enable_thinking", on));
+
+    const json_t *kwargs_effort = json_object_get(kwargs.object, "thinking_effort");
+    if (!out->thinking || json_is_null(kwargs_effort))
+        out->effort = NULL;
+    else if (kwargs_effort)
+        out->effort = levels[json_field_choice(&kwargs, "thinking_effort", 0, levels)];
+    else if (json_member(thinking.object, "effort"))
+        out->effort = levels[json_field_choice(&thinking, "effort", 0, levels)];
+    else
+        out->effort = read_reasoning_effort(request);
+}
+
+static void read_response_format(const struct json_fields *request, struct kimi_options *out)
+{
+    static const char *const types[] = {"text", "json_object", "json_schema", NULL};
+    const struct json_fields format = json_field_object(request, "response_format");
+    out->response_format = json_field_choice(&format, "type", RESPONSE_TEXT, types);
+    if (out->response_format != RESPONSE_JSON_SCHEMA)
+        return;
+    const struct json_fields wrapper = json_field_object(&format, "json_schema");
+    json_field_require(&wrapper, "schema");
+    out->schema = json_field_object(&wrapper, "schema").object;
+}
+
+bool kimi_read_options(const json_t *request, struct kimi_options *out, struct error *err)
+{
+    static const char *const tool_choices[] = {"auto", "required", "none", NULL};
+    bool ok = true;
+    const struct json_fields f = {.object = request, .code = ERR_INVALID, .ok = &ok, .err = err};
+    *out = (struct kimi_options){0};
+    read_thinking(&f, out);
+    if (!json_is_object(json_member(request, "tool_choice"))) /* naming a function leaves the prompt alone */
+        out->tool_choice = json_field_choice(&f, "tool_choice", TOOL_CHOICE_AUTO, tool_choices);
+    read_response_format(&f, out);
+    return ok;
+}
