@@ -13,22 +13,7 @@
     "'" name "':{'dtype':'" dtype "','shape':[" shape "],'data_offsets':[" offsets "]}"
 #define FOUR_BYTES(name) "{" ENTRY(name, "U8", "4", "0,4") "}"
 
-static char *folder;
 static struct error err;
-
-static int set_up(void **state)
-{
-    (void)state;
-    folder = scratch_folder_new();
-    return chdir(folder);
-}
-
-static int tear_down(void **state)
-{
-    (void)state;
-    scratch_folder_free(folder);
-    return 0;
-}
 
 static char *with_quotes(const char *text)
 {
@@ -41,7 +26,7 @@ static char *with_quotes(const char *text)
 static void write_text(const char *name, const char *text)
 {
     char *json = with_quotes(text);
-    free(scratch_file(folder, name, json, strlen(json)));
+    free(scratch_file(".", name, json, strlen(json)));
     free(json);
 }
 
@@ -60,12 +45,12 @@ static void write_shard(const char *name, const char *header, uint64_t data_byte
 
 static void assert_refused(const char *words)
 {
-    assert_fails(checkpoint_open(folder, &err), &err, words);
+    assert_fails(checkpoint_open(".", &err), &err, words);
 }
 
 static void assert_holds(const char *names)
 {
-    struct checkpoint *c = checkpoint_open(folder, &err);
+    struct checkpoint *c = checkpoint_open(".", &err);
     assert_ok(c, &err);
     assert_int_equal(checkpoint_count(c), strlen(names));
     for (size_t i = 0; names[i]; i++) {
@@ -99,7 +84,7 @@ static void reads_beyond_4_gib(void **state)
                 "{" ENTRY("high", "F16", "1,2", "5368709120,5368709124") "," //
                 ENTRY("wide", "U8", "5,1073741824", "0,5368709120") "}",
                 5368709124);
-    struct checkpoint *c = checkpoint_open(folder, &err);
+    struct checkpoint *c = checkpoint_open(".", &err);
     assert_ok(c, &err);
     const struct stored_tensor *high = checkpoint_find(c, "high"), *wide = checkpoint_find(c, "wide");
     char got[4];
@@ -123,7 +108,7 @@ static void accepts_unusual_tensors(void **state)
                 ENTRY("a", "F32", "0,3", "0,0") "," ENTRY("c", "F2_NEW", "16", "8,12") "}   ",
                 12);
     assert_holds("abc");
-    struct checkpoint *c = checkpoint_open(folder, &err);
+    struct checkpoint *c = checkpoint_open(".", &err);
     assert_false(checkpoint_find(c, "b")->type_is_known);
     assert_int_equal(checkpoint_find(c, "b")->n_elements, 1);
     assert_string_equal(checkpoint_find(c, "c")->type_name, "F2_NEW");
@@ -243,16 +228,14 @@ static void refuses_bad_indexes(void **state)
     }
 }
 
-#define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        IN_FOLDER(reads_a_published_layout),      IN_FOLDER(reads_beyond_4_gib),
-        IN_FOLDER(accepts_unusual_tensors),       IN_FOLDER(refuses_bad_headers),
-        IN_FOLDER(refuses_a_shard_cut_anywhere),  IN_FOLDER(names_what_stands_in_for_weights),
-        IN_FOLDER(finds_shards_without_an_index), IN_FOLDER(follows_the_index),
-        IN_FOLDER(refuses_bad_indexes),
+        IN_SCRATCH_FOLDER(reads_a_published_layout),      IN_SCRATCH_FOLDER(reads_beyond_4_gib),
+        IN_SCRATCH_FOLDER(accepts_unusual_tensors),       IN_SCRATCH_FOLDER(refuses_bad_headers),
+        IN_SCRATCH_FOLDER(refuses_a_shard_cut_anywhere),  IN_SCRATCH_FOLDER(names_what_stands_in_for_weights),
+        IN_SCRATCH_FOLDER(finds_shards_without_an_index), IN_SCRATCH_FOLDER(follows_the_index),
+        IN_SCRATCH_FOLDER(refuses_bad_indexes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

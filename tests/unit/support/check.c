@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 
@@ -59,4 +60,17 @@ char *scratch_file(const char *folder, const char *name, const void *bytes, size
     assert_int_equal(fwrite(bytes, 1, length, file), length);
     assert_int_equal(fclose(file), 0);
     return path;
+}
+
+int scratch_enter(void **state)
+{
+    *state = scratch_folder_new();
+    return chdir(*state);
+}
+
+int scratch_leave(void **state)
+{
+    const int status = chdir("..");
+    scratch_folder_free(*state);
+    return status;
 }

@@ -28,3 +28,8 @@ void scratch_folder_free(char *folder);
 
 /* Writes a file in a folder, and returns its path, which the caller frees. */
 char *scratch_file(const char *folder, const char *name, const void *bytes, size_t length);
+
+/* Lists a test that runs with a new empty folder as its working folder. */
+#define IN_SCRATCH_FOLDER(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_leave)
+int scratch_enter(void **state);
+int scratch_leave(void **state);
