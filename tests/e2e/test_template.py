@@ -65,7 +65,8 @@ STATEMENTS = [
     "{% set a = [s ~ 1, t ~ 2] %}{% set a, b = a %}{{ a, b }}",
     "{% set a, b = ints %}",
     "{% set d.x = 1 %}",
-    "{% set ns = namespace(d, c=0) %}{% for i in ints %}{% set ns.c = ns.c + i %}{% endfor %}{{ ns.c, ns['b'] }}",
+    "{% set ns = namespace(d, c=0) %}{% for i in ints %}{% set ns.c = ns.c + i %}{% endfor %}"
+    "{{ ns.c, ns['b'] }}",
     "{% set ns = namespace() %}{% set ns.x %}a{% endset %}{% set ns.me = ns %}{{ ns.me.x }}{{ ns.y }}",
     # Values that share storage.
     "{% set a = s ~ 'a' %}{% set b = a ~ 'b' %}{% set c = a ~ 'c' %}{{ a, b, c, b ~ b, b[:2] ~ c }}",
@@ -79,10 +80,12 @@ STATEMENTS = [
     "{% for x in ints if x > 0 %}{{ loop.first, loop.last, loop.previtem, loop.nextitem }}{% endfor %}",
     "{% for x in ints if x %}{{ loop.length, loop.depth, loop.depth0, loop['index'] }}{% endfor %}",
     "{% for k, v in d.items() %}{{ k }}={{ v }}{% endfor %}{% for k in d.keys() %}{{ k }}{% endfor %}",
-    "{% for x in ints %}{% set up = loop %}{% for y in 1, 2 %}{{ up.index, loop.index }}{% endfor %}{% endfor %}",
+    "{% for x in ints %}{% set up = loop %}"
+    "{% for y in 1, 2 %}{{ up.index, loop.index }}{% endfor %}{% endfor %}",
     "{% for x in missing %}a{% else %}b{% endfor %}{% for x in ints if false %}a{% else %}b{% endfor %}",
     "{% for x in nil %}{% endfor %}",
-    "{% for x in ints %}{% if x == 2 %}{% break %}{% elif x < 0 %}{% continue %}{% endif %}{{ x }}{% endfor %}",
+    "{% for x in ints %}{% if x == 2 %}{% break %}{% elif x < 0 %}{% continue %}{% endif %}"
+    "{{ x }}{% endfor %}",
     "{% for x in ints %}{% break %}{% else %}cut short{% endfor %}",
     "{% for x in ints %}{{ x }}{% for y in e %}{% else %}{% break %}{% endfor %}{% endfor %}",
     "{% set ns = namespace(on=1) %}{% for x in ints if ns.on %}{{ x }}{% set ns.on = x > 0 %}{% endfor %}",

@@ -119,6 +119,11 @@ static bool render_text(const struct templated_chat *chat, const struct conversa
     return ok || error_prefix(err, "the chat template failed");
 }
 
+static bool is_foreign_space(const struct rendered *r, size_t at)
+{
+    return at < r->text.length && r->foreign.data[at] && memchr(" \t\n\v\f\r", r->text.data[at], 6);
+}
+
 /* Drops what the template wrote after the content of a partial message. */
 static bool cut_at_partial_end(struct rendered *r, struct error *err)
 {
@@ -127,8 +132,8 @@ static bool cut_at_partial_end(struct rendered *r, struct error *err)
         size_t length = end - mark_length;
         if (memcmp(r->text.data + length, partial_end, mark_length) != 0)
             continue;
-        const bool trims = r->text.data[end] != ' ';
-        while (trims && length > 0 && memchr(" \t\n\v\f\r", r->text.data[length - 1], 6))
+        const bool trims = !is_foreign_space(r, end);
+        while (trims && length > 0 && is_foreign_space(r, length - 1))
             length--;
         buffer_truncate(&r->text, length);
         return true;

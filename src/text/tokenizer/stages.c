@@ -1,8 +1,5 @@
 /* Reads the stages that tokenizer.json puts around its model. Each is an object with a "type", or a
  * Sequence of such objects. A type that is not listed here is refused by name. */
-#include <stdio.h>
-#include <string.h>
-
 #include "base/alloc.h"
 #include "text/tokenizer/parts.h"
 
@@ -123,10 +120,7 @@ static void read_stage(struct reading *r, const struct stage *stage, const struc
     }
     const json_t *steps = json_field_array(f, stage->sequence_key);
     for (size_t i = 0; i < json_array_size(steps) && *f->ok; i++) {
-        struct json_fields step = *f;
-        step.object = json_array_get(steps, i);
-        const size_t used = strlen(step.path);
-        snprintf(step.path + used, sizeof step.path - used, "%s[%zu].", stage->sequence_key, i);
+        const struct json_fields step = json_field_item(f, stage->sequence_key, i);
         read_stage(r, stage, &step);
     }
 }

@@ -74,24 +74,29 @@ RULES = {
         ($S$) | indent($I$, $B$, blank=$B$); ($L$) | tojson; [d, $S$, $N$] | tojson($B$, $I$, sort_keys=$B$);
         ($S$).removeprefix($S$); ($S$).removesuffix($S$); '{{{1}}} {0}{k}'.format($A$, $A$, k=$S$)""",
     "N": """$N$ + $N$; $N$ - $N$; $N$ * $N$; $N$ / $N$; $N$ // $N$; $N$ % $N$; (n ** 2 ** $I$); -$N$; +$N$;
-        ($N$); ($N$) | abs; ($N$) | int; ($N$) | string | float; ($S$) | int($I$); ($S$) | length; ($L$) | count;
-        ($S$).find($S$); ($S$).rfind($S$); ($S$).count($S$); ints | sum; rows | sum('n', $I$)""",
-    "L": """[$A$, $A$]; $L$ + $L$; ($L$) * $I$; ($L$)[$I$:]; ($L$)[:$I$]; ($L$)[$I$:$I$:$I$ or -1]; ($S$) | list;
-        ($S$).split(); ($S$).split($S$, $I$); ($S$).rsplit($S$, $I$); ($S$).rsplit(none, $I$);
-        ($S$).split(maxsplit=$I$); ($S$).splitlines($B$); range($I$, $I$, $I$) | list; ($L$) | sort($B$, $B$);
-        rows | sort(attribute='n', reverse=$B$); d | dictsort($B$); d.items() | list; d.values() | list;
-        ($L$) | unique | list; ($L$) | reverse | list; ($L$) | select | list; ($L$) | reject('string') | list;
-        rows | selectattr('n', '>', $N$) | list; rows | rejectattr('id') | list; ($L$) | map('trim') | list;
-        rows | map(attribute='id', default=$A$) | list; ($L$) | select('in', $L$) | list""",
-    "B": """not $A$; $A$ == $A$; $A$ != $A$; $N$ < $N$ <= $N$; $S$ >= $S$; $L$ > $L$; $S$ in $S$; $A$ not in $L$;
-        $S$ in d; ($S$).startswith($S$); ($S$).endswith(($S$, $S$)); (($A$) is defined); (($A$) is not none);
-        (($A$) is string); (($A$) is number); (($A$) is integer); (($A$) is float); (($A$) is mapping);
-        (($A$) is iterable); (($A$) is sequence); (($A$) is boolean); (($A$) is true); (($A$) is sameas false);
-        (($N$) is odd); ($N$) is divisibleby 3""",
-    "A": """$S$; $N$; $L$; ($B$); ($A$ and $A$); ($A$ or $A$); ($A$ if $B$ else $A$); ($A$ if $A$); ($S$, $N$); ($S$,);
-        {$S$: $A$, $I$: $A$}; ($L$)[$I$]; ($S$)[$I$]; ($L$) | first; ($S$) | last; ($L$) | max; ($L$) | min;
-        ($A$) | default($A$); ($A$) | d($A$, true); d.get($S$, $A$); dict(d, b=$A$)""",
-    "X": """$A$; $S$; $L$; $B$; ($A$) + ($A$); ($A$) * ($A$); ($A$) < ($A$); ($A$) in ($A$); ($A$)[$A$]; ($A$).role;
+        ($N$); ($N$) | abs; ($N$) | int; ($N$) | string | float; ($S$) | int($I$); ($S$) | length;
+        ($L$) | count; ($S$).find($S$); ($S$).rfind($S$); ($S$).count($S$); ints | sum;
+        rows | sum('n', $I$)""",
+    "L": """[$A$, $A$]; $L$ + $L$; ($L$) * $I$; ($L$)[$I$:]; ($L$)[:$I$]; ($L$)[$I$:$I$:$I$ or -1];
+        ($S$) | list; ($S$).split(); ($S$).split($S$, $I$); ($S$).rsplit($S$, $I$);
+        ($S$).rsplit(none, $I$); ($S$).split(maxsplit=$I$); ($S$).splitlines($B$);
+        range($I$, $I$, $I$) | list; ($L$) | sort($B$, $B$); rows | sort(attribute='n', reverse=$B$);
+        d | dictsort($B$); d.items() | list; d.values() | list; ($L$) | unique | list;
+        ($L$) | reverse | list; ($L$) | select | list; ($L$) | reject('string') | list;
+        rows | selectattr('n', '>', $N$) | list; rows | rejectattr('id') | list;
+        ($L$) | map('trim') | list; rows | map(attribute='id', default=$A$) | list;
+        ($L$) | select('in', $L$) | list""",
+    "B": """not $A$; $A$ == $A$; $A$ != $A$; $N$ < $N$ <= $N$; $S$ >= $S$; $L$ > $L$; $S$ in $S$;
+        $A$ not in $L$; $S$ in d; ($S$).startswith($S$); ($S$).endswith(($S$, $S$)); (($A$) is defined);
+        (($A$) is not none); (($A$) is string); (($A$) is number); (($A$) is integer); (($A$) is float);
+        (($A$) is mapping); (($A$) is iterable); (($A$) is sequence); (($A$) is boolean); (($A$) is true);
+        (($A$) is sameas false); (($N$) is odd); ($N$) is divisibleby 3""",
+    "A": """$S$; $N$; $L$; ($B$); ($A$ and $A$); ($A$ or $A$); ($A$ if $B$ else $A$); ($A$ if $A$);
+        ($S$, $N$); ($S$,); {$S$: $A$, $I$: $A$}; ($L$)[$I$]; ($S$)[$I$]; ($L$) | first; ($S$) | last;
+        ($L$) | max; ($L$) | min; ($A$) | default($A$); ($A$) | d($A$, true); d.get($S$, $A$);
+        dict(d, b=$A$)""",
+    "X": """$A$; $S$; $L$; $B$; ($A$) + ($A$); ($A$) * ($A$); ($A$) < ($A$); ($A$) in ($A$);
+        ($A$)[$A$]; ($A$).role;
         ($A$) | length; ($A$) | list; ($A$) | tojson; ($A$) | int; ($A$) | first; ($A$) | items | list;
         ($A$).strip(); ($A$).get($A$); -($A$); ($A$) | select | list; ($A$) | join""",
 }

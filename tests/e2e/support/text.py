@@ -26,3 +26,12 @@ class Tokenize:
         assert done.stdout == ""
         assert len(done.stderr.splitlines()) == 1
         return done.stderr
+
+
+def show_bytewise(ids, marks):
+    """Decodes ids whose ordinary tokens are single bytes. `marks` shows the control ids; any other fails."""
+    return b"".join(bytes([id]) if id < 256 else marks[id].encode() for id in ids).decode()
+
+
+def says(role, content, **fields):
+    return {"role": role, "content": content, **fields}
