@@ -121,7 +121,8 @@ static bool render_text(const struct templated_chat *chat, const struct conversa
 
 static bool is_foreign_space(const struct rendered *r, size_t at)
 {
-    return at < r->text.length && r->foreign.data[at] && memchr(" \t\n\v\f\r", r->text.data[at], 6);
+    const char c = r->text.data[at];
+    return (c == ' ' || (c >= '\t' && c <= '\r')) && r->foreign.data[at];
 }
 
 /* Drops what the template wrote after the content of a partial message. */

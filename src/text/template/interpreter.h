@@ -41,4 +41,4 @@ void interpreter_assign(struct interpreter *in, const struct scope *scope, const
 /* loop.c */
 
 enum flow loop_run(struct interpreter *in, const struct scope *scope, const struct node *n);
-struct value loop_member(struct interpreter *in, struct value loop, struct value name);
+struct value loop_member(struct interpreter *in, struct value value, struct value name);

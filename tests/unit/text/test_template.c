@@ -111,9 +111,9 @@ static void sources_are_bounded(void **state)
     }
 }
 
-#define REPEAT(start, count, step)                                                                          \
-    "{% set n = namespace(x=" start ") %}{% for i in range(" count ") %}{% set n.x = " step " %}{% endfor " \
-                                                                                            "%}"
+#define REPEAT(start, count, step)         \
+    "{% set n = namespace(x=" start ") %}" \
+    "{% for i in range(" count ") %}{% set n.x = " step " %}{% endfor %}"
 
 static void rendering_is_bounded(void **state)
 {
