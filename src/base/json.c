@@ -46,6 +46,19 @@ bool json_is_text(const json_t *value, const char *text)
            strcmp(json_string_value(value), text) == 0;
 }
 
+json_t *json_ids(const struct id_list *list)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < list->count; i++)
+        json_array_append_new(array, json_integer(list->ids[i]));
+    return array;
+}
+
+json_t *json_text(const struct buffer *text)
+{
+    return json_stringn(buffer_text(text), text->length);
+}
+
 void json_field_fail(const struct json_fields *f, const char *key, const char *format, ...)
 {
     if (!*f->ok)

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 /* Both return a new reference to an object; any other JSON value is an error. `what` names the text in
@@ -18,6 +19,10 @@ json_t *json_member(const json_t *object, const char *key);
 
 /* Whether `value` is exactly this string. */
 bool json_is_text(const json_t *value, const char *text);
+
+/* Both return a new reference. The text must be UTF-8. */
+json_t *json_ids(const struct id_list *list);
+json_t *json_text(const struct buffer *text);
 
 /* Reads typed fields of one object. The first failure sticks: it clears *ok and fills *err, and later
  * calls return their fallback, so a run of reads needs one check at its end. A null field is absent. */

@@ -1,0 +1,16 @@
+/* What this process may use of the machine, once affinity and control groups (v1 or v2) have had their say.
+ * `root` goes before /proc and /sys: it is "" outside tests. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Physical cores in the affinity mask, and no more than the CPU quota rounded down. At least one. */
+int machine_cores(const char *root);
+
+/* Memory that can be taken without swapping, or passing a control group's limit. */
+uint64_t machine_spare_memory(const char *root);
+
+/* This process's resident memory: now, and at its peak. */
+uint64_t process_memory(void);
+uint64_t process_peak_memory(void);
