@@ -217,3 +217,13 @@ void panel_unpack_group(float values[GROUP_INPUTS][PANEL_OUTPUTS], enum panel_fo
                 values[k][output] = unpack_integer(format, group, k, output);
     }
 }
+
+void panel_unpack_output(float *values, enum panel_format format, const void *panel, int output, int n)
+{
+    assert(format < PANEL_Q8);
+    const uint16_t *halves = panel;
+    for (size_t k = 0; k < (size_t)n; k++)
+        values[k] = format == PANEL_F32   ? ((const float *)panel)[k * PANEL_OUTPUTS + output]
+                    : format == PANEL_F16 ? f16_to_f32(halves[k * PANEL_OUTPUTS + output])
+                                          : bf16_to_f32(halves[(k / 2 * PANEL_OUTPUTS + output) * 2 + k % 2]);
+}

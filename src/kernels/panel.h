@@ -88,6 +88,9 @@ void panel_pack(void *panel, enum panel_format format, const struct panel_source
 void panel_unpack_group(float values[GROUP_INPUTS][PANEL_OUTPUTS], enum panel_format format,
                         const void *group);
 
+/* The first n weights of one output, from a panel of a floating format. */
+void panel_unpack_output(float *values, enum panel_format format, const void *panel, int output, int n);
+
 /* Fixed sign flips, then a Walsh-Hadamard transform. It keeps angles and makes lengths 8 times longer,
  * so the packer divides weights by 64. */
 void rotate_group(float values[GROUP_INPUTS]);

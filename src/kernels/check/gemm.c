@@ -83,14 +83,14 @@ static bool prepare_row(struct gemm_case *c, size_t row, struct error *err)
         float *want = x + group * GROUP_INPUTS;
         if (rotated)
             rotate_group(want);
-        double largest = 0;
+        float largest = 0;
         for (int k = 0; k < GROUP_INPUTS; k++)
-            largest = fmax(largest, fabsf(want[k]));
+            largest = fmaxf(largest, fabsf(want[k]));
         for (int k = 0; k < GROUP_INPUTS; k++) {
             double tolerance;
             const double got = record_value(kernel, c->records + (group * c->n_rows + row) * c->record_bytes,
                                             k, want[k], &tolerance);
-            if (!(fabs(got - want[k]) <= fmin(tolerance, largest / 253)))
+            if (!(fabs(got - want[k]) <= fmin(tolerance, largest / 253.0)))
                 return error_set(err, ERR_NUMERIC, "input %d is prepared as %g, not %g", k, got, want[k]);
             c->inputs[row * MAX_INPUTS + group * GROUP_INPUTS + k] = got;
         }

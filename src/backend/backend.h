@@ -1,0 +1,71 @@
+/* What a back end implements, and what the engine needs of it besides the operators.
+ *
+ * A `device` is a description: it answers questions about sizes without touching any hardware. A `backend`
+ * is a device that has been opened. Each implementation embeds these structs at the start of its own. */
+#pragma once
+
+#include "backend/ops.h"
+
+enum precision { PRECISION_FAST, PRECISION_EXACT };
+enum quantization { QUANTIZE_NONE, QUANTIZE_Q8, QUANTIZE_Q4 };
+
+struct device_options {
+    enum precision precision;
+    enum quantization quantization;
+    int n_threads;
+};
+
+struct device {
+    const char *name;
+    const char *kernels; /* names the arithmetic: devices that agree on it give the same bits */
+    struct device_options options;
+    enum dtype cache_type;
+    size_t (*weight_bytes)(const struct device *d, const struct weight *shape);
+    /* Depends on shapes alone, and never shrinks as rows or sequences are added. */
+    size_t (*workspace_bytes)(const struct device *d, enum op_kind kind, const void *op);
+    struct backend *(*open)(const struct device *d, struct error *err);
+};
+
+/* A point in a stream. It receives the first error since the fence before it. */
+struct fence {
+    struct error failure;
+};
+
+enum memory_use {
+    MEMORY_DENSE,  /* all of it will be used, and often */
+    MEMORY_SPARSE, /* what is never written should cost nothing */
+};
+
+struct backend {
+    const struct device *device;
+    struct device_memory *(*allocate)(struct backend *b, size_t size_bytes, enum memory_use use,
+                                      struct error *err);
+    struct weight *(*add_weight)(struct backend *b, const struct weight_source *source, struct error *err);
+    void (*queue)(struct stream *s, enum op_kind kind, const void *op);
+    void (*fence)(struct stream *s, struct fence *fence);
+    /* Returns once everything before the fence has run. */
+    bool (*wait)(struct stream *s, const struct fence *fence, struct error *err);
+    void (*close)(struct backend *b);
+};
+
+struct stream_sizes {
+    size_t scratch_bytes;   /* for the tensors between operators */
+    size_t workspace_bytes; /* for one operator's own use */
+};
+
+struct stream {
+    struct backend *backend;
+    struct device_memory *scratch, *workspace;
+    struct stream_sizes sizes;
+    size_t scratch_used_bytes;
+    struct stream_sizes peak;
+    struct error failure; /* the first since the last fence */
+};
+
+/* Nothing is allocated after this. The memory is the back end's, so a stream needs no closing. */
+bool stream_open(struct stream *s, struct backend *b, struct stream_sizes sizes, struct error *err);
+
+bool backend_new_tensor(struct backend *b, struct tensor *t, enum dtype type, int n_rows, int width,
+                        enum memory_use use, struct error *err);
+
+void backend_close(struct backend *b);

@@ -1,0 +1,172 @@
+/* The device's description, its memory, and the dispatch of operators. */
+#include "backend/cpu/cpu.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "backend/cpu/operators.h"
+#include "base/units.h"
+#include "kernels/cpu.h"
+
+static cpu_operator *const operators[OP_KINDS] = {
+    [OP_UPLOAD] = cpu_upload,
+    [OP_DOWNLOAD] = cpu_download,
+    [OP_COPY] = cpu_copy,
+    [OP_EMBED] = cpu_embed,
+    [OP_ADD] = cpu_add,
+    [OP_SIGMOID_GATE] = cpu_sigmoid_gate,
+    [OP_NORM] = cpu_norm,
+    [OP_RESIDUAL_MIX] = cpu_residual_mix,
+    [OP_LINEAR] = cpu_linear,
+    [OP_GATED_LINEAR] = cpu_gated_linear,
+    [OP_HEAD_LINEAR] = cpu_head_linear,
+    [OP_SHORT_CONV] = cpu_short_conv,
+    [OP_KDA] = cpu_kda,
+    [OP_ROPE_ANGLES] = cpu_rope_angles,
+    [OP_ROPE] = cpu_rope,
+    [OP_CACHE_WRITE] = cpu_cache_write,
+    [OP_INDEX_TOPK] = cpu_index_topk,
+    [OP_ATTENTION] = cpu_attention,
+    [OP_ROUTE] = cpu_route,
+    [OP_EXPERTS] = cpu_experts,
+};
+
+enum { HUGE_PAGE_BYTES = 2 << 20, SLAB_BYTES = 256 << 20 };
+
+struct mapping {
+    char *start;
+    size_t size_bytes;
+};
+
+struct cpu_backend {
+    struct backend backend;
+    struct pool *pool;
+    struct mapping *mappings;
+    size_t n_mappings, mappings_capacity;
+    struct mapping slab; /* what is left of the mapping that small weights are cut from */
+};
+
+static char *map(struct cpu_backend *cpu, size_t size_bytes, enum memory_use use, struct error *err)
+{
+    const size_t padded = size_bytes + HUGE_PAGE_BYTES;
+    char *start =
+        mmap(NULL, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) {
+        error_set(err, ERR_NO_ROOM, "the system refused %s of memory: %s; lower --memory",
+                  format_bytes(size_bytes).text, strerror(errno));
+        return NULL;
+    }
+    cpu->mappings = xgrow(cpu->mappings, &cpu->mappings_capacity, cpu->n_mappings + 1, sizeof *cpu->mappings);
+    cpu->mappings[cpu->n_mappings++] = (struct mapping){start, padded};
+    /* Only a hint. Hardware prefetchers stop at the edge of a page, and weights are read in long runs. */
+    madvise(start, padded, use == MEMORY_DENSE ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    return start + -(uintptr_t)start % HUGE_PAGE_BYTES;
+}
+
+static struct device_memory *allocate(struct backend *b, size_t size_bytes, enum memory_use use,
+                                      struct error *err)
+{
+    return (struct device_memory *)map((struct cpu_backend *)b, size_bytes, use, err);
+}
+
+/* Weights lie end to end in the order of their use, so the prefetch that runs off one warms the next. */
+static char *take_from_slab(struct cpu_backend *cpu, size_t size_bytes, struct error *err)
+{
+    if (size_bytes > cpu->slab.size_bytes) {
+        const size_t slab_bytes = MAX(size_bytes, SLAB_BYTES);
+        char *start = map(cpu, slab_bytes, MEMORY_DENSE, err);
+        if (!start)
+            return NULL;
+        cpu->slab = (struct mapping){start, slab_bytes};
+    }
+    cpu->slab.start += size_bytes;
+    cpu->slab.size_bytes -= size_bytes;
+    return cpu->slab.start - size_bytes;
+}
+
+static struct weight *add_weight(struct backend *b, const struct weight_source *source, struct error *err)
+{
+    _Static_assert(sizeof(struct cpu_weight) <= CACHE_LINE_BYTES,
+                   "the handle takes the line before the data");
+    struct cpu_backend *cpu = (struct cpu_backend *)b;
+    char *start = take_from_slab(cpu, CACHE_LINE_BYTES + cpu_weight_bytes(b->device, &source->shape), err);
+    if (!start)
+        return NULL;
+    struct cpu_weight *w = (struct cpu_weight *)start;
+    *w = (struct cpu_weight){source->shape, start + CACHE_LINE_BYTES};
+    return cpu_weight_fill((const struct cpu_device *)b->device, cpu->pool, w, source, err) ? &w->weight
+                                                                                            : NULL;
+}
+
+static size_t workspace_bytes(const struct device *device, enum op_kind kind, const void *op)
+{
+    struct call call = {.device = (const struct cpu_device *)device};
+    operators[kind](&call, op);
+    return call.used_bytes;
+}
+
+static void queue(struct stream *s, enum op_kind kind, const void *op)
+{
+    struct call call = {.device = (const struct cpu_device *)s->backend->device,
+                        .pool = ((struct cpu_backend *)s->backend)->pool,
+                        .workspace = (char *)s->workspace,
+                        .size_bytes = s->sizes.workspace_bytes};
+    operators[kind](&call, op);
+}
+
+static void place_fence(struct stream *s, struct fence *fence)
+{
+    fence->failure = s->failure;
+    s->failure.code = ERR_NONE;
+}
+
+static bool wait_for(struct stream *s, const struct fence *fence, struct error *err)
+{
+    (void)s;
+    if (fence->failure.code != ERR_NONE)
+        *err = fence->failure;
+    return fence->failure.code == ERR_NONE;
+}
+
+static void close_cpu(struct backend *b)
+{
+    struct cpu_backend *cpu = (struct cpu_backend *)b;
+    pool_free(cpu->pool);
+    for (size_t i = 0; i < cpu->n_mappings; i++)
+        munmap(cpu->mappings[i].start, cpu->mappings[i].size_bytes);
+    free(cpu->mappings);
+    free(cpu);
+}
+
+static struct backend *open_cpu(const struct device *device, struct error *err)
+{
+    struct pool *pool = pool_new(device->options.n_threads, err);
+    if (!pool)
+        return NULL;
+    struct cpu_backend *cpu = xcalloc(1, sizeof *cpu);
+    cpu->backend = (struct backend){device, allocate, add_weight, queue, place_fence, wait_for, close_cpu};
+    cpu->pool = pool;
+    return &cpu->backend;
+}
+
+struct device *cpu_device_new(struct device_options options, struct error *err)
+{
+    const struct cpu_path *path = cpu_path_choose(err);
+    if (!path)
+        return NULL;
+    const bool fast = options.precision == PRECISION_FAST;
+    struct cpu_device *d = xcalloc(1, sizeof *d);
+    d->device = (struct device){.name = "cpu",
+                                .kernels = path->name,
+                                .options = options,
+                                .cache_type = fast ? DTYPE_F16 : DTYPE_F32,
+                                .weight_bytes = cpu_weight_bytes,
+                                .workspace_bytes = workspace_bytes,
+                                .open = open_cpu};
+    d->vector = vector_choose(path->features);
+    for (enum panel_format format = 0; format < PANEL_FORMATS; format++) {
+        d->gemm[format][0] = gemm_choose(path->features, format, false);
+        d->gemm[format][1] = gemm_choose(path->features, format, fast);
+    }
+    return &d->device;
+}

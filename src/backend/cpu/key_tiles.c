@@ -1,0 +1,69 @@
+#include "backend/cpu/key_tiles.h"
+
+int list_row_blocks(struct row_block *blocks, const struct batch *batch, int from, int to, int block_rows)
+{
+    int count = 0;
+    for (int i = 0; i < batch->sequences.n_rows; i++) {
+        const struct batch_sequence *sequence = batch_sequence_at(batch, i);
+        const int end = MIN(to, sequence->position + sequence->n_rows);
+        for (int at = MAX(from, sequence->position); at < end; at += block_rows)
+            blocks[count++] = (struct row_block){sequence, sequence->first_row + at - sequence->position,
+                                                 MIN(block_rows, end - at)};
+    }
+    return count;
+}
+
+void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch *batch,
+                 const struct batch_sequence *sequence, const int32_t *positions, int first, int n)
+{
+    tile->n_rows = n;
+    tile->type = cache.type;
+    if (positions) {
+        for (int i = 0; i < n; i++)
+            tile->rows[i] = cache_row(cache, batch, sequence, positions[first + i]);
+        return;
+    }
+    const char *start = cache_row(cache, batch, sequence, first);
+    for (int i = 0; i < n; i++)
+        tile->rows[i] = start + i * cache.stride * dtype_bytes(cache.type);
+}
+
+size_t queries_floats(int capacity, int width)
+{
+    return ((size_t)capacity + TILE_KEYS) * ROUND_UP(width, GROUP_INPUTS) + (size_t)capacity * TILE_KEYS;
+}
+
+struct queries queries_start(const struct cpu_device *device, float *memory, int capacity, int width)
+{
+    const size_t padded = ROUND_UP((size_t)width, GROUP_INPUTS);
+    struct queries q = {
+        .kernel = device->gemm[PANEL_F32][0], .vector = device->vector, .capacity = capacity, .width = width};
+    q.records = memory;
+    q.panels = q.records + capacity * padded;
+    q.scores = q.panels + TILE_KEYS * padded;
+    return q;
+}
+
+void queries_set(const struct queries *q, int index, const float *values, float scale)
+{
+    for (int at = 0; at < q->width; at += GROUP_INPUTS) {
+        float *record = q->records + (size_t)at * q->capacity + (size_t)index * GROUP_INPUTS;
+        const int n = MIN(GROUP_INPUTS, q->width - at);
+        q->vector->scale(record, values + at, scale, n);
+        memset(record + n, 0, (GROUP_INPUTS - n) * sizeof *record);
+    }
+}
+
+void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile)
+{
+    const int n_groups = CEIL_DIV(q->width, GROUP_INPUTS);
+    q->vector->pack_keys(q->panels, tile, q->width);
+    for (size_t key = 0; key < (size_t)tile->n_rows; key += PANEL_OUTPUTS)
+        q->kernel->run(&(struct gemm_block){.y = q->scores + (size_t)first * TILE_KEYS + key,
+                                            .y_stride = TILE_KEYS,
+                                            .x = q->records + (size_t)first * GROUP_INPUTS,
+                                            .x_group_bytes = q->capacity * gemm_record_bytes(INPUT_F32),
+                                            .w = q->panels + key * n_groups * GROUP_INPUTS,
+                                            .n_rows = end - first,
+                                            .n_groups = n_groups});
+}

@@ -1,0 +1,38 @@
+/* What attention and the indexer share: blocks of query rows, multiplied by one tile of 64 keys at a time.
+ * Tiles lie at fixed places in a sequence, so a row meets the same tiles whatever step it is in. */
+#pragma once
+
+#include "backend/cpu/operators.h"
+
+_Static_assert((int)TILE_KEYS == (int)PAGE_TOKENS, "a tile of consecutive keys lies in one page");
+
+/* Consecutive rows of one sequence. */
+struct row_block {
+    const struct batch_sequence *sequence;
+    int first_row, n_rows;
+};
+
+/* Cuts the rows whose positions are in [from, to) into blocks, and returns their number. */
+int list_row_blocks(struct row_block *blocks, const struct batch *batch, int from, int to, int block_rows);
+
+/* The cache rows of `n` positions: those in `positions`, or else those from `first` on. */
+void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch *batch,
+                 const struct batch_sequence *sequence, const int32_t *positions, int first, int n);
+
+/* Queries as the f32 kernel wants them, and room for their scores against a tile. */
+struct queries {
+    const struct gemm_kernel *kernel;
+    const struct vector_kernels *vector;
+    int capacity, width;
+    float *records; /* [group][query] */
+    float *panels;
+    float *scores; /* [query][key] */
+};
+
+/* The floats that queries_start needs. */
+size_t queries_floats(int capacity, int width);
+struct queries queries_start(const struct cpu_device *device, float *memory, int capacity, int width);
+void queries_set(const struct queries *q, int index, const float *values, float scale);
+
+/* Scores queries [first, end) against a tile. */
+void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile);

@@ -1,0 +1,82 @@
+/* Operators that only move values. */
+#include "backend/cpu/operators.h"
+
+static size_t row_bytes(struct tensor t)
+{
+    return (size_t)t.width * dtype_bytes(t.type);
+}
+
+static void upload_row(const struct row_job *job, int row, int worker)
+{
+    (void)worker;
+    const struct upload_op *op = job->op;
+    memcpy(row_address(op->y, row), (const char *)op->host + row * row_bytes(op->y), row_bytes(op->y));
+}
+
+void cpu_upload(struct call *call, const void *op)
+{
+    const struct tensor y = ((const struct upload_op *)op)->y;
+    call_each_row(call, upload_row, op, NULL, y.n_rows, y.width);
+}
+
+static void download_row(const struct row_job *job, int row, int worker)
+{
+    (void)worker;
+    const struct download_op *op = job->op;
+    memcpy((char *)op->host + row * row_bytes(op->x), row_address(op->x, row), row_bytes(op->x));
+}
+
+void cpu_download(struct call *call, const void *op)
+{
+    const struct tensor x = ((const struct download_op *)op)->x;
+    call_each_row(call, download_row, op, NULL, x.n_rows, x.width);
+}
+
+static void copy_row(const struct row_job *job, int row, int worker)
+{
+    (void)worker;
+    const struct copy_op *op = job->op;
+    const int from = tensor_exists(op->rows) ? *i32_row(op->rows, row) : row;
+    memcpy(row_address(op->y, row), row_address(op->x, from), row_bytes(op->y));
+}
+
+void cpu_copy(struct call *call, const void *op)
+{
+    const struct tensor y = ((const struct copy_op *)op)->y;
+    call_each_row(call, copy_row, op, NULL, y.n_rows, y.width);
+}
+
+static void embed_row(const struct row_job *job, int row, int worker)
+{
+    (void)worker;
+    const struct embed_op *op = job->op;
+    const int id = *i32_row(op->ids, row);
+    const enum panel_format format = weight_format(job->extra, op->table);
+    panel_unpack_output(f32_row(op->y, row), format, weight_panel(format, op->table, 0, id / PANEL_OUTPUTS),
+                        id % PANEL_OUTPUTS, op->y.width);
+}
+
+void cpu_embed(struct call *call, const void *op)
+{
+    const struct tensor y = ((const struct embed_op *)op)->y;
+    /* Every value or two lie on a cache line of their own. */
+    call_each_row(call, embed_row, op, call->device, y.n_rows, (size_t)y.width * 8);
+}
+
+static void cache_write_row(const struct row_job *job, int row, int worker)
+{
+    (void)worker;
+    const struct cache_write_op *op = job->op;
+    const struct batch_sequence *sequence = batch_sequence_of_row(op->batch, row);
+    void *to = cache_row(op->cache, op->batch, sequence, row_position(sequence, row));
+    if (op->cache.type == DTYPE_F16)
+        job->vector->narrow_to_f16(to, f32_row(op->x, row), op->x.width);
+    else
+        memcpy(to, f32_row(op->x, row), row_bytes(op->x));
+}
+
+void cpu_cache_write(struct call *call, const void *op)
+{
+    const struct tensor x = ((const struct cache_write_op *)op)->x;
+    call_each_row(call, cache_write_row, op, NULL, x.n_rows, x.width);
+}

@@ -1,0 +1,111 @@
+/* The operators that carry a state from token to token: the short convolution and KDA. Prefill runs the
+ * same recurrence as decode, so the bits cannot depend on where a prompt was cut. */
+#include <math.h>
+
+#include "backend/cpu/operators.h"
+
+enum { CONV_CHANNELS = 1024 }; /* in a task */
+
+struct conv_job {
+    const struct short_conv_op *op;
+    const struct vector_kernels *vector;
+    struct worker_areas windows;
+    size_t n_blocks;
+};
+
+/* Row t of the sequence's input, where t < 0 reaches into its history. */
+static const float *conv_input(const struct short_conv_op *op, const struct batch_sequence *sequence, int t,
+                               size_t channel)
+{
+    static const float zeros[CONV_CHANNELS];
+    if (t >= 0)
+        return f32_row(op->x, sequence->first_row + t) + channel;
+    if (sequence->source_slot == NO_SLOT)
+        return zeros;
+    return f32_row(op->history, sequence->source_slot) + (size_t)(op->taps->n_outputs - 1 + t) * op->x.width +
+           channel;
+}
+
+static void convolve_block(const void *argument, size_t task, int worker)
+{
+    const struct conv_job *job = argument;
+    const struct short_conv_op *op = job->op;
+    const struct batch_sequence *sequence = batch_sequence_at(op->batch, task / job->n_blocks);
+    const size_t width = (size_t)op->x.width;
+    const size_t channel = task % job->n_blocks * CONV_CHANNELS;
+    const size_t n = MIN(CONV_CHANNELS, width - channel);
+    const int n_past = op->taps->n_outputs - 1;
+
+    const float **window = area_of(job->windows, worker);
+    for (int t = 0; t < sequence->n_rows; t++) {
+        for (int j = 0; j <= n_past; j++)
+            window[j] = conv_input(op, sequence, t - n_past + j, channel);
+        job->vector->convolve(f32_row(op->y, sequence->first_row + t) + channel, window,
+                              vector_values(op->taps) + channel, width, n_past + 1, (int)n);
+    }
+    /* Oldest first, since a short step moves rows down within one slot. */
+    for (int j = 0; j < n_past; j++)
+        memcpy(f32_row(op->history, sequence->target_slot) + j * width + channel,
+               conv_input(op, sequence, sequence->n_rows - n_past + j, channel), n * sizeof(float));
+}
+
+void cpu_short_conv(struct call *call, const void *record)
+{
+    const struct short_conv_op *op = record;
+    const struct conv_job job = {op, call->device->vector,
+                                 call_take_each(call, (size_t)op->taps->n_outputs, sizeof(float *)),
+                                 CEIL_DIV((size_t)op->x.width, CONV_CHANNELS)};
+    if (!call_is_measuring(call))
+        pool_run(call->pool, op->batch->sequences.n_rows * job.n_blocks, convolve_block, &job);
+}
+
+struct kda_job {
+    const struct kda_op *op;
+    const struct vector_kernels *vector;
+    struct worker_areas tokens; /* q, k and the decay */
+};
+
+/* One head of one sequence. Its state stays in the cache for all of the sequence's rows. */
+static void scan_head(const void *argument, size_t task, int worker)
+{
+    const struct kda_job *job = argument;
+    const struct kda_op *op = job->op;
+    const struct vector_kernels *vector = job->vector;
+    const size_t n_sequences = (size_t)op->batch->sequences.n_rows;
+    const struct batch_sequence *sequence = batch_sequence_at(op->batch, task % n_sequences);
+    const size_t head = task / n_sequences;
+    const int n = op->q.width / op->beta.width;
+    const size_t at = head * n;
+
+    const size_t state_bytes = (size_t)n * n * sizeof(float);
+    float *state = f32_row(op->state, sequence->target_slot) + at * n;
+    if (sequence->source_slot == NO_SLOT)
+        memset(state, 0, state_bytes);
+    else if (sequence->source_slot != sequence->target_slot)
+        memcpy(state, f32_row(op->state, sequence->source_slot) + at * n, state_bytes);
+
+    float *q = area_of(job->tokens, worker);
+    float *k = q + n;
+    float *decay = k + n;
+    for (int row = sequence->first_row; row < sequence->first_row + sequence->n_rows; row++) {
+        const float *raw_q = f32_row(op->q, row) + at;
+        const float *raw_k = f32_row(op->k, row) + at;
+        vector->scale(q, raw_q, 1 / sqrtf((vector->dot(raw_q, raw_q, n) + op->eps) * (float)n), n);
+        vector->scale(k, raw_k, 1 / sqrtf(vector->dot(raw_k, raw_k, n) + op->eps), n);
+        vector->kda_decay(decay, f32_row(op->decay, row) + at, vector_values(op->decay_bias) + at,
+                          vector_values(op->rate)[head], op->lower_bound, n);
+        const float beta = 1 / (1 + expf(-f32_row(op->beta, row)[head]));
+        vector->kda_step(f32_row(op->y, row) + at, state,
+                         &(struct kda_token){q, k, f32_row(op->v, row) + at, decay, beta}, n);
+    }
+}
+
+void cpu_kda(struct call *call, const void *record)
+{
+    const struct kda_op *op = record;
+    const size_t n_heads = (size_t)op->beta.width;
+    const struct kda_job job = {op, call->device->vector,
+                                call_take_each(call, 3 * (op->q.width / n_heads), sizeof(float))};
+    if (!call_is_measuring(call))
+        pool_run(call->pool, n_heads * op->batch->sequences.n_rows, scan_head, &job);
+}

@@ -1,0 +1,70 @@
+/* How a weight is kept, and reading it in. Workers read and pack one panel each, so no second copy of a
+ * matrix is ever in memory. */
+#include <stdatomic.h>
+
+#include "backend/cpu/operators.h"
+
+enum panel_format weight_format(const struct cpu_device *device, const struct weight *w)
+{
+    const enum quantization quantization = device->device.options.quantization;
+    if (w->type == DTYPE_U8)
+        return PANEL_MXFP4;
+    if (w->use != WEIGHT_MATRIX || quantization == QUANTIZE_NONE)
+        return panel_format_of(w->type);
+    return quantization == QUANTIZE_Q8 ? PANEL_Q8 : PANEL_Q4;
+}
+
+size_t cpu_weight_bytes(const struct device *device, const struct weight *shape)
+{
+    if (shape->use == WEIGHT_VECTOR)
+        return ROUND_UP((size_t)shape->n_outputs * shape->n_inputs * sizeof(float), CACHE_LINE_BYTES);
+    return shape->count * CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS) *
+           weight_panel_bytes(weight_format((const struct cpu_device *)device, shape), shape);
+}
+
+struct filling {
+    const struct cpu_weight *w;
+    const struct weight_source *source;
+    enum panel_format format;
+    struct worker_areas stored;
+    atomic_bool *failed;
+    struct error *err;
+};
+
+static void fill_panel(const void *job, size_t task, int worker)
+{
+    const struct filling *f = job;
+    const struct weight *shape = &f->w->weight;
+    const size_t n_panels = CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS);
+    struct weight_rows rows = {.matrix = (int)(task / n_panels),
+                               .first = (int)(task % n_panels) * PANEL_OUTPUTS,
+                               .values = area_of(f->stored, worker)};
+    rows.n = MIN(PANEL_OUTPUTS, shape->n_outputs - rows.first);
+    rows.scales = (uint8_t *)rows.values + (size_t)PANEL_OUTPUTS * shape->n_inputs / 2;
+    struct error err;
+    if (atomic_load(f->failed))
+        return;
+    if (f->source->read(f->source->context, &rows, &err))
+        panel_pack(f->w->data + task * weight_panel_bytes(f->format, shape), f->format,
+                   &(struct panel_source){shape->type, rows.values, rows.scales, rows.n, shape->n_inputs});
+    else if (!atomic_exchange(f->failed, true))
+        *f->err = err;
+}
+
+bool cpu_weight_fill(const struct cpu_device *device, struct pool *pool, const struct cpu_weight *w,
+                     const struct weight_source *source, struct error *err)
+{
+    const struct weight *shape = &w->weight;
+    if (shape->use == WEIGHT_VECTOR)
+        return source->read(source->context, &(struct weight_rows){.n = shape->n_outputs, .values = w->data},
+                            err);
+
+    const size_t stored_bytes = (size_t)PANEL_OUTPUTS * shape->n_inputs * dtype_bytes(shape->type);
+    const struct worker_areas stored = {xreallocarray(NULL, device->device.options.n_threads, stored_bytes),
+                                        stored_bytes};
+    atomic_bool failed = false;
+    pool_run(pool, shape->count * CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS), fill_panel,
+             &(struct filling){w, source, weight_format(device, shape), stored, &failed, err});
+    free(stored.first);
+    return !failed;
+}

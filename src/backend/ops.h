@@ -1,0 +1,268 @@
+/* The operator boundary: all that a model knows of the hardware.
+ *
+ * An operator is a plain record, and `op_NAME(stream, .field = ...)` queues it. It may not have run when
+ * the call returns, but operators run in order. Fields marked optional may be left out. Activations are
+ * f32, and a tensor without rows is fine. A row's result never depends on the other rows of its step.
+ * Results come first in each record, and overlap no input unless it says so. */
+#pragma once
+
+#include "backend/tensor.h"
+
+/* Host memory must stay as it is until a later fence has been waited for. It has no gaps between rows. */
+struct upload_op {
+    struct tensor y;
+    const void *host;
+};
+
+struct download_op {
+    void *host;
+    struct tensor x;
+};
+
+/* y[i] = x[rows[i]], or x[i] without `rows`. Any type. */
+struct copy_op {
+    struct tensor y, x;
+    struct tensor rows; /* optional, I32 [n, 1] */
+};
+
+/* y[i] = table[ids[i]] */
+struct embed_op {
+    struct tensor y, ids;
+    const struct weight *table;
+};
+
+/* y += x */
+struct add_op {
+    struct tensor y, x;
+};
+
+/* y *= sigmoid(gate) */
+struct sigmoid_gate_op {
+    struct tensor y, gate;
+};
+
+/* x += update, then y = gain * x / sqrt(mean(x * x) + eps). With a bias it is a LayerNorm: the mean is
+ * taken from x first, and the bias is added last. y may be x. */
+struct norm_op {
+    struct tensor y, x;
+    struct tensor update;             /* optional */
+    const struct weight *gain, *bias; /* the bias is optional */
+    float eps;
+};
+
+/* sum += update. Then the banked vectors and the sum are mixed by a softmax over query . v / rms(v),
+ * and y is the RMS norm of that mix. */
+struct residual_mix_op {
+    struct tensor y, sum;
+    struct tensor update; /* optional */
+    struct tensor bank;   /* [rows, n_banked * width] */
+    const struct weight *query, *gain;
+    float eps;
+};
+
+struct projection {
+    const struct weight *matrix;
+    const struct weight *bias; /* optional */
+};
+
+enum { MAX_LINEAR_PARTS = 6 };
+
+/* y = matrix x + bias, for each part that has a matrix. */
+struct linear_op {
+    struct linear_part {
+        struct tensor y;
+        struct projection w;
+    } parts[MAX_LINEAR_PARTS];
+    struct tensor x;
+};
+
+/* silu(gate) * up, where each cap above zero bends its operand by cap * tanh(x / cap): that is SiTU. */
+struct activation {
+    float gate_cap, up_cap;
+};
+
+/* y = activation(gate x, up x) */
+struct gated_linear_op {
+    struct tensor y, x;
+    struct projection gate, up;
+    struct activation activation;
+};
+
+/* y[i] = matrices[i mod count] x[i], on tensors seen by head. */
+struct head_linear_op {
+    struct tensor y, x;
+    const struct weight *matrices;
+};
+
+/* y[t] = silu(sum over j of taps[j] * x[t - n_taps + 1 + j]). A slot of `history` has the last n_taps - 1
+ * rows of x. */
+struct short_conv_op {
+    struct tensor y, history, x;
+    const struct weight *taps; /* [n_taps, width] */
+    const struct batch *batch;
+};
+
+/* Kimi Delta Attention. It normalises q and k, decays the state by the gate that `decay` gives, corrects it
+ * by sigmoid(beta) times the delta rule, and reads it with q. A slot of `state` is [head][key][value]. */
+struct kda_op {
+    struct tensor y, state, q, k, v, decay;
+    struct tensor beta;                     /* [rows, n_heads] */
+    const struct weight *decay_bias, *rate; /* for each channel; for each head */
+    float lower_bound;                      /* of the log decay; 0 chooses the softplus gate */
+    float eps;
+    const struct batch *batch;
+};
+
+/* angles[t] = gain * cos(position * frequencies), then the same with sin. */
+struct rope_angles_op {
+    struct tensor angles;
+    const struct weight *frequencies;
+    float gain;
+    const struct batch *batch;
+};
+
+/* Turns each pair (x[i], x[n + i]) of each head by its angle, in place. */
+struct rope_op {
+    struct tensor x, angles;
+};
+
+/* Stores each row at its position. */
+struct cache_write_op {
+    struct tensor cache, x;
+    const struct batch *batch;
+};
+
+/* Everything of multi-head latent attention that comes before the attention itself, in the absorbed form. */
+struct mla_prolog_op {
+    struct tensor queries;      /* for each head: its latent query, then its shared channels */
+    struct tensor query_latent; /* normalised; only with q_down */
+    struct tensor cache;        /* receives the normalised latent, then the shared channels */
+    struct tensor x;
+    const struct weight *q_down, *q_gain; /* optional: without them, q_up reads x */
+    const struct weight *q_up, *kv_down, *kv_gain;
+    const struct weight *absorb; /* each head's key matrix, transposed */
+    float eps;
+    const struct batch *batch;
+};
+
+/* Scores each position s up to a row's own by the sum over heads of weight * max(0, query . key[s]), and
+ * lists the best `selection.width` in ascending order. Ties go to the lower position. A row that sees
+ * no more positions than that keeps them all, and is not written. */
+struct index_topk_op {
+    struct tensor selection; /* I32 */
+    struct tensor queries, weights, keys;
+    const struct batch *batch;
+};
+
+/* Causal softmax attention over paged keys and values, which may be views of one cache. */
+struct attention_op {
+    struct tensor y, q, keys, values;
+    struct tensor selection; /* optional, from index_topk: only these positions are read */
+    int n_heads, n_kv_heads;
+    float scale;
+    const struct batch *batch;
+};
+
+struct routing {
+    int n_groups, n_best_groups; /* experts come from the groups whose two best score highest */
+    bool softmax;                /* or else a sigmoid for each expert */
+    bool renormalize;
+    float scale;
+};
+
+/* Chooses each row's `experts.width` experts by probability + bias. Ties go to the lower index. */
+struct route_op {
+    struct tensor experts; /* I32 */
+    struct tensor weights, logits;
+    const struct weight *bias;
+    struct routing routing;
+};
+
+/* y = the sum over a row's experts of weight * down activation(gate x, up x) */
+struct experts_op {
+    struct tensor y, x, experts, weights;
+    const struct weight *gate, *up, *down;
+    struct activation activation;
+};
+
+enum op_kind {
+    OP_UPLOAD,
+    OP_DOWNLOAD,
+    OP_COPY,
+    OP_EMBED,
+    OP_ADD,
+    OP_SIGMOID_GATE,
+    OP_NORM,
+    OP_RESIDUAL_MIX,
+    OP_LINEAR,
+    OP_GATED_LINEAR,
+    OP_HEAD_LINEAR,
+    OP_SHORT_CONV,
+    OP_KDA,
+    OP_ROPE_ANGLES,
+    OP_ROPE,
+    OP_CACHE_WRITE,
+    OP_MLA_PROLOG,
+    OP_INDEX_TOPK,
+    OP_ATTENTION,
+    OP_ROUTE,
+    OP_EXPERTS,
+    OP_KINDS
+};
+
+/* An ordered queue of operators, with the scratch memory of their activations. One thread uses it. */
+struct stream;
+
+/* `op` is the record of that kind, and is not needed after the call. */
+void stream_queue(struct stream *s, enum op_kind kind, const void *op);
+
+#define op_upload(s, ...) stream_queue(s, OP_UPLOAD, &(struct upload_op){__VA_ARGS__})
+#define op_download(s, ...) stream_queue(s, OP_DOWNLOAD, &(struct download_op){__VA_ARGS__})
+#define op_copy(s, ...) stream_queue(s, OP_COPY, &(struct copy_op){__VA_ARGS__})
+#define op_embed(s, ...) stream_queue(s, OP_EMBED, &(struct embed_op){__VA_ARGS__})
+#define op_add(s, ...) stream_queue(s, OP_ADD, &(struct add_op){__VA_ARGS__})
+#define op_sigmoid_gate(s, ...) stream_queue(s, OP_SIGMOID_GATE, &(struct sigmoid_gate_op){__VA_ARGS__})
+#define op_norm(s, ...) stream_queue(s, OP_NORM, &(struct norm_op){__VA_ARGS__})
+#define op_residual_mix(s, ...) stream_queue(s, OP_RESIDUAL_MIX, &(struct residual_mix_op){__VA_ARGS__})
+#define op_linear(s, ...) stream_queue(s, OP_LINEAR, &(struct linear_op){__VA_ARGS__})
+#define op_gated_linear(s, ...) stream_queue(s, OP_GATED_LINEAR, &(struct gated_linear_op){__VA_ARGS__})
+#define op_head_linear(s, ...) stream_queue(s, OP_HEAD_LINEAR, &(struct head_linear_op){__VA_ARGS__})
+#define op_short_conv(s, ...) stream_queue(s, OP_SHORT_CONV, &(struct short_conv_op){__VA_ARGS__})
+#define op_kda(s, ...) stream_queue(s, OP_KDA, &(struct kda_op){__VA_ARGS__})
+#define op_rope_angles(s, ...) stream_queue(s, OP_ROPE_ANGLES, &(struct rope_angles_op){__VA_ARGS__})
+#define op_rope(s, ...) stream_queue(s, OP_ROPE, &(struct rope_op){__VA_ARGS__})
+#define op_cache_write(s, ...) stream_queue(s, OP_CACHE_WRITE, &(struct cache_write_op){__VA_ARGS__})
+#define op_mla_prolog(s, ...) stream_queue(s, OP_MLA_PROLOG, &(struct mla_prolog_op){__VA_ARGS__})
+#define op_index_topk(s, ...) stream_queue(s, OP_INDEX_TOPK, &(struct index_topk_op){__VA_ARGS__})
+#define op_attention(s, ...) stream_queue(s, OP_ATTENTION, &(struct attention_op){__VA_ARGS__})
+#define op_route(s, ...) stream_queue(s, OP_ROUTE, &(struct route_op){__VA_ARGS__})
+#define op_experts(s, ...) stream_queue(s, OP_EXPERTS, &(struct experts_op){__VA_ARGS__})
+
+/* Scratch tensors are a stack: releasing a mark frees all that were made after it. */
+struct tensor scratch_tensor(struct stream *s, int n_rows, int width);
+struct tensor scratch_indices(struct stream *s, int n_rows, int width); /* I32 */
+size_t scratch_mark(const struct stream *s);
+void scratch_release(struct stream *s, size_t mark);
+
+/* y = matrix x + bias */
+static inline void op_project(struct stream *s, struct tensor y, struct tensor x, struct projection w)
+{
+    op_linear(s, .x = x, .parts = {{.y = y, .w = w}});
+}
+
+/* The same, into a new scratch tensor. */
+static inline struct tensor projected(struct stream *s, struct tensor x, struct projection w)
+{
+    const struct tensor y = scratch_tensor(s, x.n_rows, w.matrix->n_outputs);
+    op_project(s, y, x, w);
+    return y;
+}
+
+/* Adds a part to a linear operator that is yet to be queued, and returns its result: a new scratch tensor,
+ * or none if there is no such matrix. Products that share an input are cheaper together. */
+struct tensor linear_add(struct stream *s, struct linear_op *op, struct projection w);
+
+/* A back end owns all memory, and frees it when it closes. */
+struct backend;
+
+struct weight *backend_add_weight(struct backend *b, const struct weight_source *source, struct error *err);

@@ -1,0 +1,100 @@
+/* The handles that operators work on. A model sees their shapes, and never their values. */
+#pragma once
+
+#include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+struct device_memory;
+
+/* A view of rows in a back end's memory. It owns nothing, and is passed by value. `{0}` is no tensor. */
+struct tensor {
+    struct device_memory *memory;
+    size_t offset_bytes;
+    size_t stride; /* elements from row to row */
+    int n_rows, width;
+    enum dtype type;
+};
+
+static inline bool tensor_exists(struct tensor t)
+{
+    return t.memory != NULL;
+}
+
+static inline struct tensor tensor_rows(struct tensor t, int first, int n)
+{
+    assert(first >= 0 && n >= 0 && n <= t.n_rows - first);
+    t.offset_bytes += (size_t)first * t.stride * dtype_bytes(t.type);
+    t.n_rows = n;
+    return t;
+}
+
+static inline struct tensor tensor_columns(struct tensor t, int first, int n)
+{
+    assert(first >= 0 && n >= 0 && n <= t.width - first);
+    t.offset_bytes += (size_t)first * dtype_bytes(t.type);
+    t.width = n;
+    return t;
+}
+
+/* [rows, n_heads * width] seen as [rows * n_heads, width]. */
+static inline struct tensor tensor_by_head(struct tensor t, int n_heads)
+{
+    assert(t.stride == (size_t)t.width && t.width % n_heads == 0);
+    t.n_rows *= n_heads;
+    t.width /= n_heads;
+    t.stride = (size_t)t.width;
+    return t;
+}
+
+enum weight_use {
+    WEIGHT_MATRIX,  /* may be quantised, and may meet narrowed inputs */
+    WEIGHT_PRECISE, /* a matrix that may not: small errors in it would change a choice, or add up */
+    WEIGHT_VECTOR,  /* f32 rows that are used as they are: gains, biases, taps */
+};
+
+/* A back end's handle on `count` matrices [n_outputs, n_inputs], one for each head or expert. The back end
+ * decides how and where it keeps their values. */
+struct weight {
+    int count, n_outputs, n_inputs;
+    enum dtype type; /* of the source; DTYPE_U8 means MXFP4 */
+    enum weight_use use;
+};
+
+struct weight_rows {
+    int matrix, first, n;
+    void *values;    /* [n, n_inputs]; for MXFP4, two codes a byte */
+    uint8_t *scales; /* MXFP4 only: [n, n_inputs / 32] */
+};
+
+/* Where a weight's values come from. It can be read from any thread for as long as the back end is open. */
+struct weight_source {
+    struct weight shape;
+    bool (*read)(const void *context, const struct weight_rows *rows, struct error *err);
+    const void *context;
+};
+
+enum { PAGE_TOKENS = 64, NO_SLOT = -1 };
+
+/* One sequence's part in a step. */
+struct batch_sequence {
+    int32_t first_row, n_rows;
+    int32_t position;    /* of its first row */
+    int32_t first_page;  /* where its page numbers begin in the batch's list */
+    int32_t source_slot; /* holds the state before these rows; NO_SLOT for zeros */
+    int32_t target_slot; /* receives the state after them; it may be the source */
+};
+
+/* A ragged batch, as operators see it. Lengths and positions are in tensors, so that a device can replay
+ * a captured step with new ones.
+ *
+ * A paged cache is a tensor [n_pages * PAGE_TOKENS, width]. A state is a tensor [n_slots, width]. */
+struct batch {
+    struct tensor sequences; /* I32, one struct batch_sequence in each row, in order of first_row */
+    struct tensor pages;     /* I32 [1, n] */
+    struct tensor outputs;   /* I32 [n, 1]: the rows whose logits are wanted */
+};
