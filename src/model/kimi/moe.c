@@ -1,0 +1,61 @@
+/* The mixture of experts. In K3 the routed experts work in a narrower latent space, while the router and
+ * the shared experts read the full width. */
+#include "model/kimi/kimi.h"
+
+void moe_describe(struct kimi *k, int layer, const char *scope)
+{
+    const struct moe_config *c = &k->config.moe;
+    struct weight_table *t = &k->model.weights;
+    struct moe *w = &k->layers[layer].moe;
+    const int width = k->model.width;
+    const int routed_width = c->latent_width ? c->latent_width : width;
+
+    weights_scope(t, "%sblock_sparse_moe.", scope);
+    weights_add_matrix(t, &w->router.matrix, "gate", c->n_experts, width, WEIGHT_PRECISE);
+    weights_add(t, (struct weight_spec){&w->router_bias, "gate.e_score_correction_bias", 1, c->n_experts,
+                                        .use = WEIGHT_VECTOR});
+    if (c->latent_width)
+        weights_add_projection(t, &w->latent_down, "routed_expert_down_proj", routed_width, width, false);
+    weights_add(t, (struct weight_spec){&w->gate, "experts", c->expert_width, routed_width,
+                                        .other = "w1.weight", .n_experts = c->n_experts});
+    weights_add(t, (struct weight_spec){&w->up, "experts", c->expert_width, routed_width,
+                                        .other = "w3.weight", .n_experts = c->n_experts});
+    weights_add(t, (struct weight_spec){&w->down, "experts", routed_width, c->expert_width,
+                                        .other = "w2.weight", .n_experts = c->n_experts});
+    if (c->latent_norm)
+        weights_add_gain(t, &w->latent_gain, "routed_expert_norm", routed_width);
+    if (c->latent_width)
+        weights_add_projection(t, &w->latent_up, "routed_expert_up_proj", width, routed_width, false);
+    if (c->shared_width) {
+        weights_scope(t, "%sblock_sparse_moe.shared_experts.", scope);
+        ffn_describe(t, &w->shared, width, c->shared_width, false);
+    }
+}
+
+void moe_forward(struct stream *s, const struct kimi *k, const struct moe *w, struct tensor y,
+                 struct tensor x)
+{
+    const struct moe_config *c = &k->config.moe;
+    struct linear_op linear = {.x = x};
+    const struct tensor logits = linear_add(s, &linear, w->router);
+    const struct tensor latent = c->latent_width ? linear_add(s, &linear, w->latent_down) : x;
+    stream_queue(s, OP_LINEAR, &linear);
+
+    const struct tensor experts = scratch_indices(s, x.n_rows, c->n_chosen);
+    const struct tensor weights = scratch_tensor(s, x.n_rows, c->n_chosen);
+    op_route(s, .experts = experts, .weights = weights, .logits = logits, .bias = w->router_bias,
+             .routing = c->routing);
+    const struct tensor routed = c->latent_width ? scratch_tensor(s, x.n_rows, c->latent_width) : y;
+    op_experts(s, .y = routed, .x = latent, .experts = experts, .weights = weights, .gate = w->gate,
+               .up = w->up, .down = w->down, .activation = k->config.activation);
+    if (c->latent_norm) /* of the whole sum: its parts must have been added by now */
+        op_norm(s, .y = routed, .x = routed, .gain = w->latent_gain, .eps = k->model.eps);
+    if (c->latent_width)
+        op_project(s, y, routed, w->latent_up);
+
+    if (c->shared_width) {
+        const struct tensor shared = scratch_tensor(s, x.n_rows, x.width);
+        ffn_forward(s, &w->shared, k->config.activation, shared, x);
+        op_add(s, .y = y, .x = shared);
+    }
+}

@@ -1,0 +1,138 @@
+/* Opening a model: choosing its family, and reading what all configs have. */
+#include "model/model.h"
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "model/family.h"
+
+static const struct family *const families[] = {&kimi_family, &llama_family};
+
+enum { MAX_VOCABULARY = 1 << 24 };
+
+int config_size(const struct json_fields *config, const char *key, int fallback, int max)
+{
+    if (fallback == REQUIRED)
+        json_field_require(config, key);
+    return (int)json_field_int(config, key, fallback == REQUIRED ? 1 : fallback, 1, max);
+}
+
+void model_add_cache(struct model *m, struct cache_part part)
+{
+    m->cache = xgrow(m->cache, &m->cache_capacity, m->n_cache_parts + 1, sizeof *m->cache);
+    m->cache[m->n_cache_parts++] = part;
+}
+
+static const struct family *find_family(const struct json_fields *top)
+{
+    json_field_require(top, "model_type");
+    const char *type = json_field_string(top, "model_type", "");
+    struct buffer known = {0};
+    const struct family *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        for (const char *const *name = families[i]->model_types; *name; name++) {
+            buffer_printf(&known, "%s%s", known.length ? ", " : "", *name);
+            if (strcmp(type, *name) == 0)
+                found = families[i];
+        }
+    }
+    if (!found)
+        json_field_fail(top, "model_type",
+                        "is \"%.80s\", an architecture that cairn does not run; choose a model of type %s",
+                        type, buffer_text(&known));
+    buffer_free(&known);
+    return found;
+}
+
+static void read_storage(struct weight_table *t, const struct json_fields *config)
+{
+    const char *type = json_field_string(config, "dtype", json_field_string(config, "torch_dtype", ""));
+    t->random_type = strcmp(type, "float32") == 0   ? DTYPE_F32
+                     : strcmp(type, "float16") == 0 ? DTYPE_F16
+                                                    : DTYPE_BF16;
+    const struct json_fields quantization = json_field_object(config, "quantization_config");
+    if (json_object_size(quantization.object) == 0)
+        return;
+    const char *format =
+        json_field_string(&quantization, "format", json_field_string(&quantization, "quant_method", ""));
+    t->random_experts_are_mxfp4 = strcmp(format, "mxfp4-pack-quantized") == 0;
+    if (!t->random_experts_are_mxfp4)
+        json_field_fail(
+            config, "quantization_config",
+            "describes \"%.80s\" weights, but cairn reads BF16, F16, F32 and mxfp4-pack-quantized; use the "
+            "original checkpoint, with --quantize if it is too large",
+            format);
+}
+
+void model_read_stop_ids(struct model *m, const struct json_fields *config)
+{
+    const json_t *ids = json_member(config->object, "eos_token_id");
+    for (size_t i = 0; ids && i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
+        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
+        if (!json_is_integer(id))
+            json_field_fail(config, "eos_token_id", "must be a token id, or a list of them");
+        else if (json_integer_value(id) >= 0 && json_integer_value(id) < m->vocab_size)
+            id_list_add(&m->stop_ids, (int32_t)json_integer_value(id));
+    }
+}
+
+static struct model *from_config(const json_t *json, struct error *err)
+{
+    bool ok = true;
+    const struct json_fields top = {.object = json, .code = ERR_UNSUPPORTED, .ok = &ok, .err = err};
+    const struct family *family = find_family(&top);
+    if (!family)
+        return NULL;
+    const bool nested = json_member(json, "text_config") != NULL;
+    const struct json_fields config = nested ? json_field_object(&top, "text_config") : top;
+
+    struct model *m = xcalloc(1, family->model_bytes);
+    m->family = family;
+    m->prefix = nested ? "language_model." : "";
+    m->vocab_size = config_size(&config, "vocab_size", REQUIRED, MAX_VOCABULARY);
+    m->width = config_size(&config, "hidden_size", REQUIRED, MAX_WIDTH / 8);
+    m->n_layers = config_size(&config, "num_hidden_layers", REQUIRED, MAX_LAYERS);
+    m->eps = (float)json_field_number(&config, "rms_norm_eps", 1e-6, 0, 1);
+    m->tied = json_field_bool(&config, "tie_word_embeddings", false);
+    model_read_stop_ids(m, &top);
+    model_read_stop_ids(m, &config);
+    read_storage(&m->weights, &top);
+    read_storage(&m->weights, &config);
+    family->read_config(m, &config);
+    if (ok)
+        return m;
+    model_close(m);
+    return NULL;
+}
+
+struct model *model_open(const char *folder, struct model_options options, struct error *err)
+{
+    char *path = xasprintf("%s/config.json", folder);
+    json_t *json = json_read_object(path, err);
+    struct model *m = json ? from_config(json, err) : NULL;
+    if (json && !m)
+        error_prefix(err, "%s", path);
+    json_decref(json);
+    free(path);
+    if (!m || (!options.random_weights && !(m->checkpoint = checkpoint_open(folder, err))))
+        goto fail;
+    m->weights.checkpoint = m->checkpoint;
+    stack_describe(m, !m->tied || options.quantized);
+    if (weights_check(&m->weights, err))
+        return m;
+fail:
+    model_close(m);
+    return NULL;
+}
+
+void model_close(struct model *m)
+{
+    if (!m)
+        return;
+    m->family->release(m);
+    weights_free(&m->weights);
+    checkpoint_close(m->checkpoint);
+    id_list_free(&m->stop_ids);
+    free(m->cache);
+    free(m->sites);
+    free(m);
+}
