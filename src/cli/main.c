@@ -11,9 +11,7 @@
 enum { EXIT_USAGE = 2 };
 
 static const struct command *const commands[] = {
-    &pull_command,
-    &tokenize_command,
-    NULL,
+    &run_command, &pull_command, &tokenize_command, &score_command, &bench_command, &doctor_command, NULL,
 };
 
 static void print_overview(FILE *to)

@@ -55,10 +55,7 @@ static bool read_input(const struct arguments *args, struct buffer *input, struc
 static void print_ids(const struct id_list *list, bool as_json)
 {
     if (as_json) {
-        json_t *ids = json_array();
-        for (size_t i = 0; i < list->count; i++)
-            json_array_append_new(ids, json_integer(list->ids[i]));
-        print_json(json_pack("{s:o, s:I}", "ids", ids, "count", (json_int_t)list->count));
+        print_json(json_pack("{s:o, s:I}", "ids", json_ids(list), "count", (json_int_t)list->count));
         return;
     }
     for (size_t i = 0; i < list->count; i++)

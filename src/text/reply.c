@@ -43,7 +43,8 @@ static const struct transition {
 };
 
 struct reply_parser {
-    const struct chat_format *format;
+    const struct tokenizer *tokenizer;
+    const struct chat_format *format; /* NULL for plain text */
     reply_sink *sink;
     void *context;
     enum state state;
@@ -53,13 +54,20 @@ struct reply_parser {
     struct buffer piece;    /* what the sink is given */
 };
 
+struct reply_parser *reply_parser_new_plain(const struct tokenizer *tokenizer, reply_sink *sink,
+                                            void *context)
+{
+    struct reply_parser *parser = xmalloc(sizeof *parser);
+    *parser =
+        (struct reply_parser){.tokenizer = tokenizer, .sink = sink, .context = context, .state = RESPONSE};
+    return parser;
+}
+
 struct reply_parser *reply_parser_new(const struct chat_format *format, enum reply_channel channel,
                                       reply_sink *sink, void *context)
 {
-    struct reply_parser *parser = xcalloc(1, sizeof *parser);
+    struct reply_parser *parser = reply_parser_new_plain(format->tokenizer, sink, context);
     parser->format = format;
-    parser->sink = sink;
-    parser->context = context;
     parser->state = channel == CHANNEL_REASONING ? THINK : RESPONSE;
     return parser;
 }
@@ -128,13 +136,13 @@ static void take_kimi_control(struct reply_parser *p, int32_t id)
 bool reply_parser_feed(struct reply_parser *parser, int32_t id)
 {
     const struct chat_format *format = parser->format;
-    if (parser->state == ENDED || id == format->end_id) {
+    if (parser->state == ENDED || (format && id == format->end_id)) {
         reply_parser_finish(parser);
-    } else if (!tokenizer_is_control(format->tokenizer, id)) {
+    } else if (!tokenizer_is_control(parser->tokenizer, id)) {
         size_t length;
-        const char *bytes = tokenizer_bytes(format->tokenizer, id, &length);
+        const char *bytes = tokenizer_bytes(parser->tokenizer, id, &length);
         take_text(parser, bytes, length);
-    } else if (format->is_kimi) {
+    } else if (format && format->is_kimi) {
         take_kimi_control(parser, id);
     }
     return parser->state != ENDED;

@@ -16,6 +16,10 @@ struct reply_parser;
 /* `channel` is the prompt's. The format must outlive the parser. */
 struct reply_parser *reply_parser_new(const struct chat_format *format, enum reply_channel channel,
                                       reply_sink *sink, void *context);
+
+/* For a continuation of plain text, which is all content and has no end of its own. */
+struct reply_parser *reply_parser_new_plain(const struct tokenizer *tokenizer, reply_sink *sink,
+                                            void *context);
 void reply_parser_free(struct reply_parser *parser);
 
 /* Takes the next id. Returns false if the format says that this id ended the reply. */

@@ -1,0 +1,84 @@
+/* `cairn doctor`: what this machine has, and whether each kernel agrees with its reference on it. */
+#include <stdio.h>
+
+#include "base/machine.h"
+#include "base/units.h"
+#include "cli/model_flags.h"
+#include "kernels/check/check.h"
+#include "kernels/cpu.h"
+
+enum { CHECK_SEED = 1 };
+
+static void note_check(void *checks, const char *name, enum check_outcome outcome, const char *detail)
+{
+    json_array_append_new(checks, json_pack("{s:s, s:s, s:s}", "name", name, "outcome",
+                                            check_outcome_name(outcome), "detail", detail));
+}
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static void print_report(const json_t *report)
+{
+    printf("cairn    %s\n", text_at(report, "version"));
+    printf("cores    %d\n", (int)json_integer_value(json_object_get(report, "cores")));
+    printf("memory   %s to spare\n",
+           format_bytes((uint64_t)json_integer_value(json_object_get(report, "spare_memory_bytes"))).text);
+    printf("kernels  %s; CAIRN_CPU may be", text_at(report, "cpu_path"));
+    const json_t *paths = json_object_get(report, "cpu_paths");
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        printf("%s %s", i ? "," : "", json_string_value(json_array_get(paths, i)));
+    puts("\n");
+    const json_t *checks = json_object_get(report, "checks");
+    for (size_t i = 0; i < json_array_size(checks); i++) {
+        const json_t *check = json_array_get(checks, i);
+        const char *detail = text_at(check, "detail");
+        printf("%-9s%s%s%s\n", text_at(check, "outcome"), text_at(check, "name"), *detail ? ": " : "",
+               detail);
+    }
+}
+
+static bool doctor(const struct arguments *args, struct error *err)
+{
+    struct flag_fields flags;
+    flag_fields_open(&flags, &doctor_command, args, err);
+    service_options_read(&flags.fields);
+    const struct cpu_path *chosen = flag_fields_check(&flags) ? cpu_path_choose(err) : NULL;
+    flag_fields_close(&flags);
+    if (!chosen)
+        return false;
+
+    json_t *paths = json_array();
+    for (const struct cpu_path *path = cpu_paths; path->name; path++)
+        if (cpu_allows(cpu_features(), path->features))
+            json_array_append_new(paths, json_string(path->name));
+    json_t *checks = json_array();
+    const bool ok = check_kernels(chosen->features, CHECK_SEED, note_check, checks);
+    json_t *report =
+        json_pack("{s:b, s:s, s:i, s:I, s:s, s:o, s:o}", "ok", ok, "version", CAIRN_VERSION, "cores",
+                  machine_cores(""), "spare_memory_bytes", (json_int_t)machine_spare_memory(""), "cpu_path",
+                  chosen->name, "cpu_paths", paths, "checks", checks);
+    if (args->json)
+        print_json(json_incref(report));
+    else
+        print_report(report);
+    json_decref(report);
+    return ok ||
+           error_set(err, ERR_NUMERIC,
+                     "a kernel disagrees with its reference; set CAIRN_CPU to a lower path, and report this");
+}
+
+static const struct flag doctor_flags[] = {
+    {"device", "cpu", "the device to examine"},
+    {0},
+};
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .operands = "",
+    .summary = "Show what this machine has, and check every kernel on it",
+    .flags = {doctor_flags},
+    .run = doctor,
+};

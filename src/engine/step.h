@@ -1,0 +1,30 @@
+/* One step's work: a ragged batch, in which decode is the case of one row. It is a single block of plain
+ * data without pointers, so it can be copied or sent as it is. */
+#pragma once
+
+#include "plan/budget.h"
+
+struct step {
+    struct step_limits limits, count;
+    int32_t words[]; /* the four lists below, each as long as its limit */
+};
+
+struct step *step_new(struct step_limits limits); /* release it with free() */
+void step_clear(struct step *step);
+
+const int32_t *step_ids(const struct step *step);
+const int32_t *step_outputs(const struct step *step);
+const struct batch_sequence *step_sequences(const struct step *step);
+const int32_t *step_pages(const struct step *step);
+
+/* What a sequence adds to a step. */
+struct step_part {
+    const int32_t *ids;
+    int n_rows, position;
+    int n_outputs;        /* logits return for its last so many rows */
+    const int32_t *pages; /* from position 0, and enough for these rows */
+    int32_t source_slot, target_slot;
+};
+
+/* Returns the number of its first output. It must fit in the limits. */
+int step_add(struct step *step, struct step_part part);

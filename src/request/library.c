@@ -1,0 +1,135 @@
+/* The public API. */
+#include "cairn.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/spelling.h"
+#include "request/answer.h"
+
+static void export_error(cairn_error *to, const struct error *err)
+{
+    static const char *const kinds[] = {
+        [ERR_USAGE] = "usage",     [ERR_INVALID] = "invalid",         [ERR_NOT_FOUND] = "not_found",
+        [ERR_CORRUPT] = "corrupt", [ERR_UNSUPPORTED] = "unsupported", [ERR_NO_ROOM] = "no_room",
+        [ERR_IO] = "io",           [ERR_NUMERIC] = "numeric"};
+    if (!to)
+        return;
+    to->kind = kinds[err->code];
+    snprintf(to->message, sizeof to->message, "%s", err->message);
+}
+
+const char *cairn_version(void)
+{
+    return CAIRN_VERSION;
+}
+
+/* A misspelt option must not pass for a default. */
+static bool refuse_unknown_options(json_t *options, struct error *err)
+{
+    for (void *at = json_object_iter(options); at; at = json_object_iter_next(options, at)) {
+        const char *key = json_object_iter_key(at);
+        struct spelling guess = spelling_start(key, strlen(key));
+        const char *const *name = service_option_names;
+        for (; *name && strcmp(*name, key) != 0; name++)
+            spelling_consider(&guess, *name);
+        if (!*name)
+            return error_set(err, ERR_USAGE, "there is no option \"%s\"%s%s", key,
+                             guess.best ? "; the nearest is " : "", guess.best ? guess.best : "");
+    }
+    return true;
+}
+
+cairn_model *cairn_open(const char *model, const char *options, cairn_error *error)
+{
+    struct error err = {0};
+    json_t *json = options ? json_parse_object(options, strlen(options), "the options", &err) : json_object();
+    bool ok = json && refuse_unknown_options(json, &err);
+    const struct service_options read = service_options_read(
+        &(struct json_fields){.object = json, .code = ERR_USAGE, .ok = &ok, .err = &err});
+    struct service *s = ok ? service_open(model, &read, &err) : NULL;
+    json_decref(json);
+    if (s && service_start(s, &err))
+        return (cairn_model *)s;
+    service_close(s);
+    export_error(error, &err);
+    return NULL;
+}
+
+void cairn_close(cairn_model *model)
+{
+    service_close((struct service *)model);
+}
+
+static bool set_prompt(struct request *r, const struct service *s, const json_t *body, struct error *err)
+{
+    const json_t *prompt = json_member(body, "prompt");
+    if (!prompt == !json_member(body, "messages"))
+        return error_set(err, ERR_INVALID, "a request needs either messages or a prompt");
+    if (!prompt)
+        return request_set_chat(r, s, body, err);
+    if (json_is_array(prompt))
+        return request_set_ids(r, s, prompt, err);
+    if (json_is_string(prompt))
+        return request_set_text(r, s, json_string_value(prompt), json_string_length(prompt), ENCODE_FRAME,
+                                err);
+    return error_set(err, ERR_INVALID, "prompt must be a string or an array of token ids");
+}
+
+struct listener {
+    cairn_on_text *on_text;
+    void *context;
+};
+
+static bool pass_text(void *context, const struct event *event)
+{
+    const struct listener *l = context;
+    return event->kind != EVENT_TEXT || !l->on_text ||
+           l->on_text(l->context, event->channel == CHANNEL_REASONING ? "reasoning" : "content", event->text,
+                      event->length);
+}
+
+static char *respond(cairn_model *model, const char *text, bool scoring, struct listener listener,
+                     cairn_error *error)
+{
+    const struct service *s = (const struct service *)model;
+    struct error err = {0};
+    json_t *body = chat_parse_request(text, strlen(text), "the request", &err);
+    bool ok = body != NULL;
+    const struct json_fields fields = {.object = body, .code = ERR_INVALID, .ok = &ok, .err = &err};
+    struct request r;
+    if (scoring)
+        request_init_score(&r, &fields);
+    else
+        request_init(&r, s, &fields);
+
+    struct answer answer = {0};
+    char *result = NULL;
+    if (ok && set_prompt(&r, s, body, &err) && answer_request(&answer, s, &r, pass_text, &listener, &err)) {
+        json_t *json = scoring ? answer_as_score(&answer) : answer_as_reply(&answer, &r);
+        result = json_dumps(json, JSON_REAL_PRECISION(9));
+        json_decref(json);
+    } else {
+        export_error(error, &err);
+    }
+    answer_free(&answer);
+    request_free(&r);
+    json_decref(body);
+    return result;
+}
+
+char *cairn_generate(cairn_model *model, const char *request, cairn_on_text *on_text, void *context,
+                     cairn_error *error)
+{
+    return respond(model, request, false, (struct listener){on_text, context}, error);
+}
+
+char *cairn_score(cairn_model *model, const char *request, cairn_error *error)
+{
+    return respond(model, request, true, (struct listener){0}, error);
+}
+
+void cairn_free(char *result)
+{
+    free(result);
+}

@@ -1,0 +1,105 @@
+#include "request/request.h"
+
+#include <sys/random.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+void sampling_read(struct sampling *s, const struct json_fields *f)
+{
+    s->temperature = (float)json_field_number(f, "temperature", s->temperature, 0, 100);
+    s->top_k = (int)json_field_int(f, "top_k", s->top_k, -1, INT32_MAX); /* -1 is vLLM's word for all */
+    s->top_p = (float)json_field_number(f, "top_p", s->top_p, 0, 1);
+    s->min_p = (float)json_field_number(f, "min_p", s->min_p, 0, 1);
+    s->presence_penalty = (float)json_field_number(f, "presence_penalty", s->presence_penalty, -2, 2);
+    s->frequency_penalty = (float)json_field_number(f, "frequency_penalty", s->frequency_penalty, -2, 2);
+    s->repetition_penalty =
+        (float)json_field_number(f, "repetition_penalty", s->repetition_penalty, 0.01, 100);
+}
+
+static int64_t fresh_seed(void)
+{
+    int64_t seed;
+    return getrandom(&seed, sizeof seed, GRND_NONBLOCK) == sizeof seed ? seed
+                                                                       : (int64_t)(clock_seconds() * 1e9);
+}
+
+void request_init(struct request *r, const struct service *s, const struct json_fields *f)
+{
+    *r = (struct request){.sampling = s->sampling};
+    sampling_read(&r->sampling, f);
+    r->sampling.seed = (uint64_t)json_field_int(f, "seed", fresh_seed(), INT64_MIN, INT64_MAX);
+    const int64_t older = json_field_int(f, "max_tokens", INT32_MAX, 0, INT64_MAX);
+    const int64_t wanted = json_field_int(f, "max_completion_tokens", older, 0, INT64_MAX);
+    r->max_tokens = (int)MIN(wanted, INT32_MAX);
+    r->ignore_eos = json_field_bool(f, "ignore_eos", false);
+}
+
+void request_init_score(struct request *r, const struct json_fields *f)
+{
+    *r = (struct request){.max_tokens = (int)json_field_int(f, "greedy", 0, 0, INT32_MAX),
+                          .needs_all_tokens = true,
+                          .ignore_eos = true,
+                          .sampling = {.top_p = 1, .repetition_penalty = 1},
+                          .scores_prompt = true};
+}
+
+void request_free(struct request *r)
+{
+    id_list_free(&r->prompt);
+}
+
+static bool fit_context(struct request *r, const struct service *s, struct error *err)
+{
+    const int context = s->budget.context_tokens;
+    if (r->prompt.count == 0)
+        return error_set(err, ERR_INVALID, "the prompt is empty");
+    const int least_reply = r->needs_all_tokens ? r->max_tokens : MIN(r->max_tokens, 1);
+    if (r->prompt.count + least_reply > (size_t)context)
+        return error_set(err, ERR_NO_ROOM,
+                         "the prompt has %zu tokens and the reply needs %d, but the context holds %d; %s",
+                         r->prompt.count, least_reply, context,
+                         context < s->model->context_tokens
+                             ? "shorten the prompt, or raise --memory or --max-context"
+                             : "shorten the prompt");
+    r->max_tokens = MIN(r->max_tokens, context - (int)r->prompt.count);
+    for (size_t i = 0; i < r->prompt.count; i++)
+        if (r->prompt.ids[i] >= s->model->vocab_size)
+            return error_set(err, ERR_INVALID,
+                             "the tokenizer gave id %d, but config.json has a vocab_size of %d; take both "
+                             "from the same model",
+                             r->prompt.ids[i], s->model->vocab_size);
+    return true;
+}
+
+bool request_set_chat(struct request *r, const struct service *s, const json_t *body, struct error *err)
+{
+    struct prompt prompt = {0};
+    const bool ok = service_has_chat(s, err) && chat_render(s->chat, body, &prompt, err);
+    r->prompt = prompt.ids;
+    r->channel = prompt.channel;
+    r->is_chat = true;
+    return ok && fit_context(r, s, err);
+}
+
+bool request_set_text(struct request *r, const struct service *s, const char *text, size_t length,
+                      unsigned encode_flags, struct error *err)
+{
+    return service_has_tokenizer(s, err) &&
+           tokenizer_encode(s->tokenizer, text, length, encode_flags, &r->prompt, err) &&
+           fit_context(r, s, err);
+}
+
+bool request_set_ids(struct request *r, const struct service *s, const json_t *ids, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const json_t *id = json_array_get(ids, i);
+        if (!json_is_integer(id) || json_integer_value(id) < 0 ||
+            json_integer_value(id) >= s->model->vocab_size)
+            return error_set(err, ERR_INVALID,
+                             "prompt[%zu] is not in the vocabulary: a token id is from 0 to %d", i,
+                             s->model->vocab_size - 1);
+        id_list_add(&r->prompt, (int32_t)json_integer_value(id));
+    }
+    return fit_context(r, s, err);
+}

@@ -1,0 +1,166 @@
+#include "request/service.h"
+
+#include "backend/cpu/cpu.h"
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/units.h"
+#include "request/request.h"
+
+enum {
+    DEFAULT_STEP_TOKENS = 512,
+    MAX_STEP_TOKENS = 1 << 15,
+    MAX_THREADS = 1 << 10,
+    MARGIN_BYTES = 32 << 20, /* for stacks, requests, and the rounding of huge pages */
+};
+
+static uint64_t read_memory(const struct json_fields *f)
+{
+    if (json_is_number(json_member(f->object, "memory")))
+        return (uint64_t)json_field_int(f, "memory", 0, 1, INT64_MAX);
+    const char *text = json_field_string(f, "memory", NULL);
+    uint64_t size_bytes = 0;
+    if (text && (!parse_bytes(text, &size_bytes) || size_bytes == 0))
+        json_field_fail(f, "memory", "is \"%.80s\", but must be a size such as 512M, 6G or 1.5T", text);
+    return size_bytes;
+}
+
+const char *const service_option_names[] = {
+    "device",         "precision", "quantize",    "threads", "revision",
+    "random_weights", "memory",    "max_context", "chunk",   NULL};
+
+struct service_options service_options_read(const struct json_fields *f)
+{
+    struct service_options o = {.n_sequences = 1};
+    json_field_choice(f, "device", 0, (const char *const[]){"cpu", NULL});
+    o.device.precision =
+        json_field_choice(f, "precision", PRECISION_FAST, (const char *const[]){"fast", "exact", NULL});
+    o.device.quantization =
+        json_field_choice(f, "quantize", QUANTIZE_NONE, (const char *const[]){"none", "q8", "q4", NULL});
+    o.device.n_threads = (int)json_field_int(f, "threads", machine_cores(""), 1, MAX_THREADS);
+    o.revision = json_field_string(f, "revision", NULL);
+    o.random_weights = json_field_bool(f, "random_weights", false);
+    o.memory_bytes = read_memory(f);
+    o.context_tokens = (int)json_field_int(f, "max_context", 0, 1, INT32_MAX);
+    o.step_tokens = (int)json_field_int(f, "chunk", DEFAULT_STEP_TOKENS, 1, MAX_STEP_TOKENS);
+    return o;
+}
+
+static bool read_generation_config(struct service *s, const char *folder, struct error *err)
+{
+    s->sampling_is_advised = s->model->advised_temperature > 0;
+    s->sampling = (struct sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+    if (s->sampling_is_advised) {
+        s->sampling.temperature = (float)s->model->advised_temperature;
+        s->sampling.top_p = (float)s->model->advised_top_p;
+    }
+    char *path = xasprintf("%s/generation_config.json", folder);
+    json_t *json = file_exists(path) ? json_read_object(path, err) : json_object();
+    bool ok = json != NULL;
+    const struct json_fields f = {.object = json, .code = ERR_CORRUPT, .ok = &ok, .err = err};
+    model_read_stop_ids(s->model, &f);
+    if (json_field_bool(&f, "do_sample", json_member(json, "temperature") != NULL)) {
+        sampling_read(&s->sampling, &f);
+        s->sampling_is_advised = true;
+    }
+    if (json && !ok)
+        error_prefix(err, "%s", path);
+    json_decref(json);
+    free(path);
+    return ok;
+}
+
+static void open_text(struct service *s, const char *folder)
+{
+    s->tokenizer = tokenizer_open(folder, &s->tokenizer_error);
+    s->chat_error = s->tokenizer_error;
+    if (s->tokenizer)
+        s->chat = chat_format_open(folder, s->tokenizer, &s->chat_error);
+}
+
+static bool plan_memory(struct service *s, const struct service_options *o, struct error *err)
+{
+    const uint64_t in_use = process_memory();
+    const uint64_t spare = machine_spare_memory("");
+    if (o->memory_bytes > in_use + spare)
+        log_warning("--memory is %s, but this machine can spare only %s", format_bytes(o->memory_bytes).text,
+                    format_bytes(in_use + spare).text);
+    s->memory_bytes = o->memory_bytes ? o->memory_bytes : in_use + spare - spare / 16;
+    const int longest = s->model->context_tokens;
+    if (o->context_tokens > longest)
+        return error_set(err, ERR_USAGE, "--max-context is %d, but the model's context is %d tokens",
+                         o->context_tokens, longest);
+    const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
+                                         /* The system's page tables grow with what is mapped. */
+                                         .reserved_bytes = in_use + MARGIN_BYTES + s->memory_bytes / 256,
+                                         .context_tokens = o->context_tokens ? o->context_tokens : longest,
+                                         .step_tokens = o->step_tokens,
+                                         .n_sequences = o->n_sequences};
+    return budget_plan(&s->budget, s->model, s->device, wishes, err);
+}
+
+/* Whether the model could run is known from its config, so that comes before a download of its weights. */
+static bool check_config(const char *model, const struct service_options *options, struct error *err)
+{
+    struct service_options trial = *options;
+    trial.random_weights = trial.ids_only = true;
+    struct service *s = service_open(model, &trial, err);
+    service_close(s);
+    return s != NULL;
+}
+
+struct service *service_open(const char *model, const struct service_options *options, struct error *err)
+{
+    if (!options->random_weights && !file_exists(model) && !check_config(model, options, err))
+        return NULL;
+    const enum model_files files = !options->random_weights ? FILES_WEIGHTS
+                                   : options->ids_only      ? FILES_CONFIG
+                                                            : FILES_TEXT;
+    const struct model_options model_options = {options->random_weights,
+                                                options->device.quantization != QUANTIZE_NONE};
+    struct service *s = xcalloc(1, sizeof *s);
+    char *folder = NULL;
+    bool ok = (s->device = cpu_device_new(options->device, err)) &&
+              (folder = model_locate(model, options->revision, files, err)) &&
+              (s->model = model_open(folder, model_options, err)) && read_generation_config(s, folder, err);
+    if (ok && !options->ids_only)
+        open_text(s, folder);
+    free(folder);
+    if (ok && plan_memory(s, options, err))
+        return s;
+    service_close(s);
+    return NULL;
+}
+
+bool service_start(struct service *s, struct error *err)
+{
+    s->engine = engine_open(s->model, s->device, &s->budget, err);
+    return s->engine != NULL;
+}
+
+void service_close(struct service *s)
+{
+    if (!s)
+        return;
+    engine_close(s->engine);
+    chat_format_close(s->chat);
+    tokenizer_close(s->tokenizer);
+    model_close(s->model);
+    free(s->device);
+    free(s);
+}
+
+bool service_has_tokenizer(const struct service *s, struct error *err)
+{
+    if (!s->tokenizer)
+        *err = s->tokenizer_error;
+    return s->tokenizer != NULL;
+}
+
+bool service_has_chat(const struct service *s, struct error *err)
+{
+    if (!s->chat)
+        *err = s->chat_error;
+    return s->chat != NULL;
+}

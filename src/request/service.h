@@ -1,0 +1,48 @@
+/* A model that takes requests: its text formats, its budget and its engine.
+ *
+ * Opening checks everything and is quick; starting loads the weights. So a request can be refused before
+ * the long wait. Once started, any thread may use a service. */
+#pragma once
+
+#include "checkpoint/hub.h"
+#include "engine/engine.h"
+#include "text/chat.h"
+
+struct service_options {
+    struct device_options device;
+    const char *revision;
+    bool random_weights;
+    bool ids_only;         /* nothing but config.json and the weights is fetched or read */
+    uint64_t memory_bytes; /* 0 for most of what the machine can spare */
+    int context_tokens;    /* 0 for the model's */
+    int step_tokens, n_sequences;
+};
+
+/* Reads options named as the flags are, but with underscores. They borrow strings from `fields`. */
+struct service_options service_options_read(const struct json_fields *fields);
+extern const char *const service_option_names[]; /* ends in NULL */
+
+struct service {
+    struct model *model;
+    struct device *device;
+    struct budget budget;
+    uint64_t memory_bytes;
+    struct sampling sampling; /* what a request gets unless it says otherwise */
+    bool sampling_is_advised; /* by the model's makers */
+
+    /* A model without these still takes ids. Each error says why its part is NULL. */
+    struct tokenizer *tokenizer;
+    struct chat_format *chat;
+    struct error tokenizer_error, chat_error;
+
+    struct engine *engine; /* once started */
+};
+
+/* `model` is a folder or a hub name. */
+struct service *service_open(const char *model, const struct service_options *options, struct error *err);
+bool service_start(struct service *s, struct error *err);
+void service_close(struct service *s);
+
+/* Each fails with the reason that the part is missing. */
+bool service_has_tokenizer(const struct service *s, struct error *err);
+bool service_has_chat(const struct service *s, struct error *err);
