@@ -33,6 +33,7 @@ test:
 	@scripts/python-packages test
 	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
+	scripts/test-arm kernels $(OPTIONS)
 	build/venv/bin/python -m pytest
 
 lint:
