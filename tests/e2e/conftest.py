@@ -4,7 +4,10 @@ CAIRN_BUILD     the build folder under test (default: build/)
 CAIRN_SMOLLM2   a folder that holds SmolLM2-135M-Instruct (default: `cairn pull` fetches it)
 """
 
+import functools
+import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,12 +15,14 @@ import pytest
 from accuracy import SMOLLM2, TINY_K31
 from support.program import ROOT, Program
 
+BUILD = ROOT / os.environ.get("CAIRN_BUILD", "build")
+
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return ROOT / os.environ.get("CAIRN_BUILD", "build")
+    return BUILD
 
 
 @pytest.fixture(scope="session")
@@ -52,3 +57,25 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"needs Kimi's published files in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_k3(tmp_path_factory):
+    """tiny-k31 without its indexers, which makes it a Kimi K3."""
+    folder = shutil.copytree(TINY_K31, tmp_path_factory.mktemp("tiny-k3"), dirs_exist_ok=True)
+    config = json.loads((folder / "config.json").read_text())
+    del config["text_config"]["dsa_config"]
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+@functools.cache
+def cpu_paths():
+    return Program(BUILD / "cairn").json("doctor", status=None)["cpu_paths"]
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `cpu` runs once for each value of CAIRN_CPU that this machine allows."""
+    if "cpu" in metafunc.fixturenames:
+        assert "scalar" in cpu_paths()
+        metafunc.parametrize("cpu", cpu_paths())
