@@ -2,7 +2,7 @@
 
 The tests read that file and need neither library. Run this after changing one of those models:
 
-    pip install torch transformers
+    pip install pytest torch transformers
     PYTHONPATH=bench python tests/e2e/record_transformers.py
 """
 
