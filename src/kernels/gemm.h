@@ -12,7 +12,13 @@
 
 #include "kernels/panel.h"
 
-enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I8 };
+enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I16, INPUT_I8 }; /* ever narrower */
+
+/* The record of INPUT_I16: two blocks of 32 values. In each four values, the middle two change places. */
+struct i16_record {
+    int16_t values[GROUP_INPUTS];
+    float scale[2];
+};
 
 /* The record of INPUT_I8. Against MXFP4 it is two blocks of 32 values, and otherwise one of 64. */
 struct i8_record {
@@ -23,7 +29,9 @@ struct i8_record {
 
 static inline size_t gemm_record_bytes(enum gemm_input input)
 {
-    return input == INPUT_I8 ? sizeof(struct i8_record) : (size_t)GROUP_INPUTS * (input == INPUT_F32 ? 4 : 2);
+    return input == INPUT_I8    ? sizeof(struct i8_record)
+           : input == INPUT_I16 ? sizeof(struct i16_record)
+                                : (size_t)GROUP_INPUTS * (input == INPUT_F32 ? 4 : 2);
 }
 
 struct gemm_block {
@@ -55,5 +63,5 @@ extern const struct gemm_kernel gemm_scalar[], gemm_avx2[], gemm_avx512[], gemm_
 /* The tables that this build has, best first, ending with plain C and then NULL. */
 extern const struct gemm_kernel *const gemm_tables[];
 
-/* The best kernel for a format. Unless `may_narrow`, its inputs stay f32. */
-const struct gemm_kernel *gemm_choose(unsigned features, enum panel_format format, bool may_narrow);
+/* The best kernel for a format. Its inputs are no narrower than `narrowest`. */
+const struct gemm_kernel *gemm_choose(unsigned features, enum panel_format format, enum gemm_input narrowest);

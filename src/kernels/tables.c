@@ -15,20 +15,22 @@ const struct gemm_kernel *const gemm_tables[] = {gemm_scalar, NULL};
 const struct vector_kernels *const vector_tables[] = {&vector_scalar, NULL};
 #endif
 
-static const struct gemm_kernel *find_gemm(unsigned features, enum panel_format format, bool narrow)
+static const struct gemm_kernel *find_gemm(unsigned features, enum panel_format format, enum gemm_input input)
 {
     for (const struct gemm_kernel *const *table = gemm_tables; *table; table++)
         for (const struct gemm_kernel *k = *table; k->name; k++)
-            if (k->format == format && cpu_allows(features, k->needs) && narrow == (k->input != INPUT_F32))
+            if (k->format == format && cpu_allows(features, k->needs) && k->input == input)
                 return k;
     return NULL;
 }
 
-const struct gemm_kernel *gemm_choose(unsigned features, enum panel_format format, bool may_narrow)
+const struct gemm_kernel *gemm_choose(unsigned features, enum panel_format format, enum gemm_input narrowest)
 {
     /* A narrow kernel of an older instruction set still beats a wide one of a newer. */
-    const struct gemm_kernel *narrow = may_narrow ? find_gemm(features, format, true) : NULL;
-    return narrow ? narrow : find_gemm(features, format, false);
+    const struct gemm_kernel *found = NULL;
+    for (int input = (int)narrowest; !found; input--)
+        found = find_gemm(features, format, input);
+    return found;
 }
 
 const struct vector_kernels *vector_choose(unsigned features)

@@ -65,7 +65,8 @@ static void take_tile(struct pass *p, const int32_t *chosen, int first, int n)
                                  .x = p->queries.scores + (size_t)first_query * TILE_KEYS,
                                  .w = p->value_panels + at * TILE_KEYS,
                                  .n_rows = end_query - first_query,
-                                 .n_groups = 1});
+                                 .n_groups = 1,
+                                 .ahead = p->value_panels});
 }
 
 static void attend(const void *argument, size_t task, int worker)

@@ -155,6 +155,10 @@ struct device *cpu_device_new(struct device_options options, struct error *err)
     if (!path)
         return NULL;
     const bool fast = options.precision == PRECISION_FAST;
+    /* Eight-bit inputs change the choices of routers and indexers, so only a quantised model gets them. */
+    const enum gemm_input narrowest = !fast                                   ? INPUT_F32
+                                      : options.quantization == QUANTIZE_NONE ? INPUT_I16
+                                                                              : INPUT_I8;
     struct cpu_device *d = xcalloc(1, sizeof *d);
     d->device = (struct device){.name = "cpu",
                                 .kernels = path->name,
@@ -165,8 +169,8 @@ struct device *cpu_device_new(struct device_options options, struct error *err)
                                 .open = open_cpu};
     d->vector = vector_choose(path->features);
     for (enum panel_format format = 0; format < PANEL_FORMATS; format++) {
-        d->gemm[format][0] = gemm_choose(path->features, format, false);
-        d->gemm[format][1] = gemm_choose(path->features, format, fast);
+        d->gemm[format][0] = gemm_choose(path->features, format, INPUT_F32);
+        d->gemm[format][1] = gemm_choose(path->features, format, narrowest);
     }
     return &d->device;
 }

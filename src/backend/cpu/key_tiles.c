@@ -65,5 +65,6 @@ void queries_score(const struct queries *q, int first, int end, const struct key
                                             .x_group_bytes = q->capacity * gemm_record_bytes(INPUT_F32),
                                             .w = q->panels + key * n_groups * GROUP_INPUTS,
                                             .n_rows = end - first,
-                                            .n_groups = n_groups});
+                                            .n_groups = n_groups,
+                                            .ahead = q->panels});
 }

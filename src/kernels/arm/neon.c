@@ -1,7 +1,7 @@
 /* NEON, which every 64-bit Arm CPU has: the row kernels, and products with f32 inputs. */
 #include "kernels/arm/neon.h"
 
-enum { FLOAT_TILE_ROWS = 6, FLOAT_TILE_SUMS = 24 };
+enum { FLOAT_TILE_ROWS = 6, FLOAT_TILE_SUMS = 24, WIDENING_TILE_ROWS = 4 };
 
 #include "kernels/cpu.h"
 #include "kernels/simd/gemm_float.h"

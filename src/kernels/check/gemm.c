@@ -65,6 +65,12 @@ static double record_value(const struct gemm_kernel *kernel, const void *record,
         *tolerance = 0.501 * scale;
         return scale * narrow->values[k];
     }
+    if (kernel->input == INPUT_I16) {
+        const struct i16_record *narrow = record;
+        const double scale = narrow->scale[k / MXFP4_BLOCK];
+        *tolerance = 0.51 * scale;
+        return scale * narrow->values[(k + 1) & 2 ? k ^ 3 : k];
+    }
     *tolerance = kernel->input == INPUT_BF16 ? fabsf(original) / 256 : 0;
     return kernel->input == INPUT_BF16 ? bf16_to_f32(((const uint16_t *)record)[k])
                                        : ((const float *)record)[k];
@@ -118,7 +124,7 @@ static void multiply(const struct gemm_case *c, float *y, size_t row, size_t n_r
 static bool check_row(const struct gemm_case *c, size_t row, const float *weights, struct error *err)
 {
     const float *y = c->y + row * Y_STRIDE;
-    float alone[Y_STRIDE];
+    float alone[Y_STRIDE] = {0};
     for (size_t group = 0; group < c->n_groups; group++)
         multiply(c, alone, row, 1, group, 1);
     for (size_t output = 0; output < PANEL_OUTPUTS; output++) {
@@ -190,7 +196,7 @@ bool check_gemm(const struct gemm_kernel *kernel, uint64_t seed, struct error *e
 {
     const int widths[] = {1, 33, 64, 65, 127, 192, MAX_INPUTS};
     struct gemm_case c = {.kernel = kernel, .random = {seed}};
-    for (c.n_rows = 1; c.n_rows <= 2 * (size_t)MAX(kernel->tile_rows, 4) + 1; c.n_rows++) {
+    for (c.n_rows = 1; c.n_rows <= 3 * (size_t)MAX(kernel->tile_rows, 4); c.n_rows++) {
         const int width = widths[c.n_rows % COUNT_OF(widths)];
         c.n_inputs = kernel->format == PANEL_MXFP4 ? ROUND_UP(width, MXFP4_BLOCK) : width;
         c.saturated = c.n_rows % 5 == 0;

@@ -40,5 +40,5 @@ INLINE void bf16_tile(const struct gemm_block *b, enum panel_format format, stru
 
 static void bf16_times_bf16(const struct gemm_block *b)
 {
-    run_tiles(b, bf16_tile, PANEL_BF16, BF16_TILE_ROWS, BF16_TILE_SUMS);
+    run_tiles(b, bf16_tile, PANEL_BF16, BF16_TILE_ROWS, BF16_TILE_SUMS, step_bytes(PANEL_BF16));
 }

@@ -1,5 +1,6 @@
-/* Products of f32 inputs and weights of any format, which are widened in registers.
- * The including file defines FLOAT_TILE_ROWS and FLOAT_TILE_SUMS. */
+/* Products of f32 inputs and weights of any format. For a few rows the weights are widened in registers; for
+ * many, once, into the level 1 cache. The bits are the same. The including file defines FLOAT_TILE_ROWS and
+ * FLOAT_TILE_SUMS, and WIDENING_TILE_ROWS: the height that leaves registers for widening. */
 #pragma once
 
 #include "kernels/simd/tiles.h"
@@ -15,14 +16,19 @@ static void float_prepare(void *records, size_t group_bytes, const float *row, i
     }
 }
 
+enum {
+    F32_RUN = 4, /* f32 steps that the loops here take as one */
+    WIDENED_GROUPS = 2,
+};
+
 /* The weights that a vector of outputs gives to input `i` of a step. */
 INLINE vf widen_weights(enum panel_format format, const uint8_t *group, size_t step, size_t i, size_t output)
 {
     if (format == PANEL_F16)
         return vf_load_f16(group + ((2 * step + i) * PANEL_OUTPUTS + output) * 2);
-    const vi lanes = group_lanes(group, step, output);
     if (format == PANEL_F32)
-        return (vf)lanes;
+        return (vf)group_lanes(group, F32_RUN * step + i, output);
+    const vi lanes = group_lanes(group, step, output);
     if (format == PANEL_BF16)
         return (vf)(i ? (vu)lanes & 0xFFFF0000 : (vu)lanes << 16);
     const vi bytes = format == PANEL_Q8 ? lanes : nibble_levels(format, lanes, i >= 4);
@@ -34,15 +40,14 @@ INLINE vf widen_weights(enum panel_format format, const uint8_t *group, size_t s
 INLINE void float_tile(const struct gemm_block *b, enum panel_format format, struct tile t,
                        struct prefetcher *p)
 {
-    const size_t step_inputs = (size_t)panel_step_inputs(format);
+    const size_t step_inputs = format == PANEL_F32 ? F32_RUN : (size_t)panel_step_inputs(format);
     vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
     tile_begin(sums, b, t);
     for (size_t g = 0; g < (size_t)b->n_groups; g++) {
         const uint8_t *group = block_group(b, format, g);
         const float *x = tile_records(b, t, g, INPUT_F32);
         for (size_t step = 0; step < GROUP_INPUTS / step_inputs; step++) {
-            if (format != PANEL_F32) /* f32 panels are mostly attention's, fresh in the cache */
-                prefetch_step(p);
+            prefetch_step(p);
             FOR_UNROLLED (size_t i = 0; i < step_inputs; i++, x++) {
                 vf weights[PANEL_VECTORS];
                 FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
@@ -56,32 +61,64 @@ INLINE void float_tile(const struct gemm_block *b, enum panel_format format, str
     tile_end(sums, b, t);
 }
 
+static void f32_tiles(const struct gemm_block *b, size_t ahead_bytes)
+{
+    run_tiles(b, float_tile, PANEL_F32, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS, ahead_bytes);
+}
+
 static void float_times_f32(const struct gemm_block *b)
 {
-    run_tiles(b, float_tile, PANEL_F32, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS);
+    f32_tiles(b, (size_t)F32_RUN * STEP_BYTES);
+}
+
+INLINE void widen_group(float *to, enum panel_format format, const uint8_t *group)
+{
+    for (size_t step = 0; step < (size_t)panel_group_steps(format); step++)
+        FOR_UNROLLED (size_t i = 0; i < (size_t)panel_step_inputs(format); i++)
+            FOR_UNROLLED (size_t output = 0; output < PANEL_OUTPUTS; output += LANES, to += LANES)
+                vf_store(to, widen_weights(format, group, step, i, output));
+}
+
+INLINE void float_times_narrow(const struct gemm_block *b, enum panel_format format)
+{
+    if (b->n_rows <= 2 * FLOAT_TILE_ROWS) {
+        run_tiles(b, float_tile, format, WIDENING_TILE_ROWS, FLOAT_TILE_SUMS, step_bytes(format));
+        return;
+    }
+    _Alignas(CACHE_LINE_BYTES) float widened[WIDENED_GROUPS][GROUP_INPUTS * PANEL_OUTPUTS];
+    struct gemm_block part = *b;
+    part.w = widened;
+    for (size_t first = 0; first < (size_t)b->n_groups; first += WIDENED_GROUPS, part.accumulate = true) {
+        part.n_groups = MIN(WIDENED_GROUPS, b->n_groups - (int)first);
+        for (int g = 0; g < part.n_groups; g++)
+            widen_group(widened[g], format, block_group(b, format, first + g));
+        part.x = (const char *)b->x + first * b->x_group_bytes;
+        part.ahead = (const char *)b->ahead + first * panel_group_bytes(format);
+        f32_tiles(&part, panel_group_bytes(format) * F32_RUN / GROUP_INPUTS);
+    }
 }
 
 static void float_times_bf16(const struct gemm_block *b)
 {
-    run_tiles(b, float_tile, PANEL_BF16, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS);
+    float_times_narrow(b, PANEL_BF16);
 }
 
 static void float_times_f16(const struct gemm_block *b)
 {
-    run_tiles(b, float_tile, PANEL_F16, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS);
+    float_times_narrow(b, PANEL_F16);
 }
 
 static void float_times_q8(const struct gemm_block *b)
 {
-    run_tiles(b, float_tile, PANEL_Q8, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS);
+    float_times_narrow(b, PANEL_Q8);
 }
 
 static void float_times_q4(const struct gemm_block *b)
 {
-    run_tiles(b, float_tile, PANEL_Q4, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS);
+    float_times_narrow(b, PANEL_Q4);
 }
 
 static void float_times_mxfp4(const struct gemm_block *b)
 {
-    run_tiles(b, float_tile, PANEL_MXFP4, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS);
+    float_times_narrow(b, PANEL_MXFP4);
 }

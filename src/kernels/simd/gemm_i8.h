@@ -21,21 +21,14 @@ INLINE void quantize_block(struct i8_record *record, const vf values[GROUP_VECTO
 {
     const size_t n_vectors = GROUP_VECTORS / i8_blocks(format);
     const size_t first = block * n_vectors;
-    vf maxima = {0};
-    vf faults = {0}; /* zero, unless a value is not finite; integers could not carry that on */
-    FOR_UNROLLED (size_t v = first; v < first + n_vectors; v++) {
-        maxima = vf_max(maxima, vf_abs(values[v]));
-        faults = vf_fma(values[v], vf_splat(0), faults);
-    }
-    const float largest = vf_largest(maxima);
-    const float inverse = largest > 1e-30F ? 127 / largest : 0;
+    const struct block_scale scale = scale_block(values + first, n_vectors, INT8_MAX);
     vi sums = {0};
     FOR_UNROLLED (size_t v = first; v < first + n_vectors; v++) {
-        const vi rounded = vf_round(values[v] * inverse);
+        const vi rounded = vf_round(values[v] * scale.inverse);
         vi_store_i8(record->values + v * LANES, rounded);
         sums += (vi)((vu)rounded << 24) >> 24;
     }
-    record->scale[block] = largest / 127 + vf_sum(faults);
+    record->scale[block] = scale.step;
     record->start[block] = -(format == PANEL_Q8 ? (int)Q8_OFFSET : (int)NIBBLE_OFFSET) * vi_sum(sums);
 }
 
@@ -74,9 +67,7 @@ INLINE void i8_step(vi sums[MAX_TILE_ROWS][PANEL_VECTORS], enum panel_format for
 
 INLINE void i8_tile(const struct gemm_block *b, enum panel_format format, struct tile t, struct prefetcher *p)
 {
-    /* The integer sums take the registers, so the f32 ones stay in memory. */
-    vf totals[MAX_TILE_ROWS][PANEL_VECTORS];
-    tile_begin(totals, b, t);
+    tile_clear(b, t);
     const size_t n_blocks = i8_blocks(format);
     const size_t block_steps = (size_t)panel_group_steps(format) / n_blocks;
     for (size_t at = 0; at < (size_t)b->n_groups * n_blocks; at++) {
@@ -94,24 +85,22 @@ INLINE void i8_tile(const struct gemm_block *b, enum panel_format format, struct
         FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++) {
             const vf scales = group_scales(format, group, block, t.first_output + v * LANES);
             FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
-                totals[r][v] =
-                    vf_fma(vi_to_float(sums[r][v]) * scales, vf_splat(x[r].scale[block]), totals[r][v]);
+                add_block_sum(tile_sums(b, t, r, v), sums[r][v], scales, x[r].scale[block]);
         }
     }
-    tile_end(totals, b, t);
 }
 
 static void i8_times_q8(const struct gemm_block *b)
 {
-    run_tiles(b, i8_tile, PANEL_Q8, I8_TILE_ROWS, I8_TILE_SUMS);
+    run_tiles(b, i8_tile, PANEL_Q8, I8_TILE_ROWS, I8_TILE_SUMS, step_bytes(PANEL_Q8));
 }
 
 static void i8_times_q4(const struct gemm_block *b)
 {
-    run_tiles(b, i8_tile, PANEL_Q4, I8_TILE_ROWS, I8_TILE_SUMS);
+    run_tiles(b, i8_tile, PANEL_Q4, I8_TILE_ROWS, I8_TILE_SUMS, step_bytes(PANEL_Q4));
 }
 
 static void i8_times_mxfp4(const struct gemm_block *b)
 {
-    run_tiles(b, i8_tile, PANEL_MXFP4, I8_TILE_ROWS, I8_TILE_SUMS);
+    run_tiles(b, i8_tile, PANEL_MXFP4, I8_TILE_ROWS, I8_TILE_SUMS, step_bytes(PANEL_MXFP4));
 }

@@ -43,6 +43,12 @@ INLINE vi vi_load(const void *from)
     return v;
 }
 
+INLINE vi vi_lane_numbers(void)
+{
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vi_load(numbers);
+}
+
 INLINE vf vf_load(const float *from)
 {
     vf v;

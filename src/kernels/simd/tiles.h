@@ -48,10 +48,16 @@ INLINE size_t tile_height(int choice, size_t full)
 
 enum { TILE_HEIGHTS = 6 };
 
+INLINE size_t step_bytes(enum panel_format format)
+{
+    return panel_group_bytes(format) / (size_t)panel_group_steps(format);
+}
+
 /* Covers a block with tiles. Every argument but the first is a constant, so each height gets its own copy
- * of the kernel, with all its inner loops unrolled. */
+ * of the kernel, with all its inner loops unrolled. `ahead_bytes` is what the passes must fetch between them
+ * for each of the kernel's calls to prefetch_step. */
 INLINE void run_tiles(const struct gemm_block *block, tile_kernel *kernel, const enum panel_format format,
-                      const size_t full_height, const size_t n_sums)
+                      const size_t full_height, const size_t n_sums, const size_t ahead_bytes)
 {
     const struct gemm_block b = *block;
     size_t n_passes = 0;
@@ -61,8 +67,7 @@ INLINE void run_tiles(const struct gemm_block *block, tile_kernel *kernel, const
         n_passes += left / height * (PANEL_VECTORS / tile_vectors(MIN(height, full_height), n_sums));
         left %= height;
     }
-    const size_t step_bytes = panel_group_bytes(format) / (size_t)panel_group_steps(format);
-    struct prefetcher prefetcher = {b.ahead, n_passes > 1 ? CEIL_DIV(step_bytes, n_passes) : step_bytes};
+    struct prefetcher prefetcher = {b.ahead, n_passes > 1 ? CEIL_DIV(ahead_bytes, n_passes) : ahead_bytes};
 
     size_t row = 0;
     FOR_UNROLLED (int choice = 0; choice < TILE_HEIGHTS; choice++) {
@@ -95,6 +100,38 @@ INLINE void tile_end(vf sums[MAX_TILE_ROWS][PANEL_VECTORS], const struct gemm_bl
             vf_store(tile_sums(b, t, r, v), sums[r][v]);
 }
 
+/* An integer kernel has its registers full of integer sums, so its f32 ones stay in the result. */
+INLINE void tile_clear(const struct gemm_block *b, struct tile t)
+{
+    if (!b->accumulate)
+        FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
+            FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+                vf_store(tile_sums(b, t, r, v), vf_splat(0));
+}
+
+INLINE void add_block_sum(float *total, vi sum, vf weight_scales, float input_scale)
+{
+    vf_store(total, vf_fma(vi_to_float(sum) * weight_scales, vf_splat(input_scale), vf_load(total)));
+}
+
+/* How a block of inputs maps to integers up to `largest_integer`. */
+struct block_scale {
+    float step, inverse;
+};
+
+INLINE struct block_scale scale_block(const vf *values, size_t n_vectors, float largest_integer)
+{
+    vf maxima = {0};
+    vf faults = {0}; /* zero, unless a value is not finite; integers could not carry that on */
+    FOR_UNROLLED (size_t v = 0; v < n_vectors; v++) {
+        maxima = vf_max(maxima, vf_abs(values[v]));
+        faults = vf_fma(values[v], vf_splat(0), faults);
+    }
+    const float largest = vf_largest(maxima);
+    return (struct block_scale){largest / largest_integer + vf_sum(faults),
+                                largest > 1e-30F ? largest_integer / largest : 0};
+}
+
 /* The record of the tile's first row. */
 INLINE const void *tile_records(const struct gemm_block *b, struct tile t, size_t group,
                                 enum gemm_input input)
@@ -112,11 +149,16 @@ INLINE vi group_lanes(const uint8_t *group, size_t step, size_t output)
     return vi_load(group + step * STEP_BYTES + output * 4);
 }
 
-/* The levels of the low (half 0) or high nibbles, still with their offset. */
+/* The low (half 0) or high nibble of each byte. */
+INLINE vi nibbles(vi lanes, int half)
+{
+    return (vi)((vu)lanes >> 4 * half) & 0x0F0F0F0F;
+}
+
+/* Their levels, still with the offset. */
 INLINE vi nibble_levels(enum panel_format format, vi lanes, int half)
 {
-    return vi_look_up(format == PANEL_Q4 ? q4_levels : mxfp4_levels,
-                      (vi)((vu)lanes >> 4 * half) & 0x0F0F0F0F);
+    return vi_look_up(format == PANEL_Q4 ? q4_levels : mxfp4_levels, nibbles(lanes, half));
 }
 
 INLINE vf group_scales(enum panel_format format, const uint8_t *group, size_t block, size_t output)
@@ -140,11 +182,10 @@ INLINE void load_input_group(vf values[GROUP_VECTORS], const float *row, int n, 
     if (!panel_is_rotated(format))
         return;
 
-    static const int32_t lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     FOR_UNROLLED (size_t v = 0; v < GROUP_VECTORS; v++) {
         values[v] *= vf_load(rotation_signs + v * LANES);
         FOR_UNROLLED (int round = 0; round < __builtin_ctz(LANES); round++) {
-            const vf signs = vf_select((vi_load(lane_numbers) & 1 << round) == 0, vf_splat(1), vf_splat(-1));
+            const vf signs = vf_select((vi_lane_numbers() & 1 << round) == 0, vf_splat(1), vf_splat(-1));
             values[v] = vf_fma(values[v], signs, vf_swap(values[v], 1 << round));
         }
     }

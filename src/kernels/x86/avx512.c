@@ -1,8 +1,7 @@
 /* AVX-512: the row kernels, and products with f32 inputs. */
 #include "kernels/x86/avx512.h"
 
-/* 12 rows by a whole panel. Widening BF16 then takes 4 instructions for every 48 multiply-adds. */
-enum { FLOAT_TILE_ROWS = 12, FLOAT_TILE_SUMS = 24 };
+enum { FLOAT_TILE_ROWS = 12, FLOAT_TILE_SUMS = 24, WIDENING_TILE_ROWS = 12 }; /* by a whole panel */
 
 #include "kernels/cpu.h"
 #include "kernels/simd/gemm_float.h"
