@@ -52,6 +52,7 @@ target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(cairn ${cli_sources})
 target_link_libraries(cairn PRIVATE libcairn PkgConfig::LIBEDIT)
+include(cmake/shared_library.cmake)
 
 if(CAIRN_TESTS)
     enable_testing()

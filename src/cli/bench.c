@@ -56,9 +56,8 @@ static bool bench(const struct arguments *args, struct error *err)
     options.ids_only = true;
     options.n_sequences = b.batch;
 
-    struct service *s = NULL;
-    const bool ok = flag_fields_check(&flags) && (s = service_open(args->operands[0], &options, err)) &&
-                    check_length(&b, s, err) && benchmark_run(&b, s->model, s->device, &s->budget, err);
+    struct service *s = flag_fields_check(&flags) ? service_open(args->operands[0], &options, err) : NULL;
+    const bool ok = s && check_length(&b, s, err) && benchmark_run(&b, s->model, s->device, &s->budget, err);
     if (ok)
         print_rates(&b, s, args->json);
     service_close(s);

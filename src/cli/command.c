@@ -35,6 +35,8 @@ static bool parse_flag(const struct command *command, int argc, char **argv, int
     if (strcmp(name, "json") == 0)
         return args->json = true;
     const size_t length = strcspn(name, "=");
+    if (strncmp(name, "json=", length + 1) == 0 && name[length])
+        return error_set(err, ERR_USAGE, "--json takes no value");
     const struct flag *flag = find_flag(command, name, length, err);
     if (!flag)
         return false;
@@ -74,6 +76,8 @@ bool arguments_parse(const struct command *command, int argc, char **argv, struc
             return error_set(err, ERR_USAGE,
                              "%s has no flag %s; flags begin with two dashes, see `cairn %s --help`",
                              command->name, word, command->name);
+        } else if (command->max_operands == 0) {
+            return error_set(err, ERR_USAGE, "%s takes no arguments, but got \"%s\"", command->name, word);
         } else if (n_operands == command->max_operands) {
             return error_set(err, ERR_USAGE,
                              "unexpected argument \"%s\"; put text with spaces in quotes: cairn %s %s", word,

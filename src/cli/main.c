@@ -59,7 +59,10 @@ static const struct command *find_command(const char *name, struct error *err)
             return commands[i];
         spelling_consider(&guess, commands[i]->name);
     }
-    if (guess.best)
+    if (name[0] == '-')
+        error_set(err, ERR_USAGE,
+                  "the command comes before %s: cairn COMMAND [ARGUMENTS]; see `cairn --help`", name);
+    else if (guess.best)
         error_set(err, ERR_USAGE, "there is no command \"%s\"; did you mean \"%s\"?", name, guess.best);
     else
         error_set(err, ERR_USAGE, "there is no command \"%s\"; see `cairn --help`", name);
@@ -77,7 +80,7 @@ static bool dispatch(int argc, char **argv, struct error *err)
     }
     const bool help_first =
         strcmp(argv[1], "help") == 0 || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
-    if (help_first && argc == 2) {
+    if (help_first && (argc == 2 || argv[2][0] == '-' || strcmp(argv[2], "help") == 0)) {
         print_overview(stdout);
         return true;
     }

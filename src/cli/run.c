@@ -43,6 +43,11 @@ static bool begin_conversation(struct conversation *c, struct error *err)
 {
     const struct service *s = c->service;
     const char *system = flag_text(c->args, "system");
+    if (s->reads_bytes) {
+        log_note(
+            "this model has no tokenizer, so the prompt's bytes are its ids, and the reply is shown as ids");
+        return true;
+    }
     if (!service_has_tokenizer(s, err))
         return false;
     const bool base_model = !s->chat && s->chat_error.code == ERR_NOT_FOUND && !system;
@@ -86,7 +91,8 @@ static bool take_turn(struct conversation *c, const struct buffer *text, struct 
     struct answer answer = {0};
     bool ok = make_request(c, text, &r, err) && (c->service->engine || service_start(c->service, err));
     if (ok) {
-        struct reply_printer printer = {.silent = c->args->json, .interruptible = c->interactive};
+        struct reply_printer printer = {
+            .silent = c->args->json, .interruptible = c->interactive, .shows_ids = c->service->reads_bytes};
         reply_printer_begin(&printer);
         ok = answer_request(&answer, c->service, &r, reply_printer_observe, &printer, err);
         reply_printer_end(&printer);
@@ -116,7 +122,8 @@ static bool chat(struct conversation *c, struct error *err)
         if (strcmp(buffer_text(&text), "/clear") == 0) {
             keep_messages(c, n_opening);
         } else if (text.length && !take_turn(c, &text, &failure)) {
-            log_error("%s", failure.message);
+            const bool chat_is_full = failure.code == ERR_NO_ROOM && n_before > n_opening;
+            log_error("%s%s", failure.message, chat_is_full ? "; /clear forgets the earlier turns" : "");
             keep_messages(c, n_before);
         }
     }
@@ -124,15 +131,35 @@ static bool chat(struct conversation *c, struct error *err)
     return true;
 }
 
-/* Standard input is read only when it is the prompt, so a script's own input is never eaten. */
-static bool read_prompt(const char *operand, struct buffer *text, struct error *err)
+/* A program that pipes a prompt in ends it with a line end, which a typed message lacks. */
+static void drop_line_ends(struct buffer *text)
 {
+    while (text->length && (text->data[text->length - 1] == '\n' || text->data[text->length - 1] == '\r'))
+        buffer_truncate(text, text->length - 1);
+}
+
+/* Standard input is read only when it is the prompt, so a script's own input is never eaten. */
+static bool read_prompt(const struct arguments *args, struct buffer *text, struct error *err)
+{
+    const char *operand = args->operands[1];
     if (operand && strcmp(operand, "-") != 0)
         buffer_add_text(text, operand);
     else if (!file_read_text("-", text, err))
         return false;
+    else if (!flag_text(args, "raw"))
+        drop_line_ends(text);
     return text->length > 0 ||
            error_set(err, ERR_USAGE, "the prompt is empty; give one after MODEL, or on standard input");
+}
+
+/* Reads the flags that each request will read again, so that a bad one is found before a download. */
+static bool check_request_flags(struct flag_fields *flags)
+{
+    request_init(&(struct request){0}, &(struct service){0}, &flags->fields);
+    json_field_choice(
+        &flags->fields, "reasoning_effort", 0,
+        (const char *const[]){"none", "minimal", "low", "medium", "high", "xhigh", "max", NULL});
+    return flag_fields_check(flags);
 }
 
 static bool run(const struct arguments *args, struct error *err)
@@ -144,14 +171,12 @@ static bool run(const struct arguments *args, struct error *err)
     struct conversation c = {.args = args, .interactive = !args->operands[1] && isatty(STDIN_FILENO)};
     flag_fields_open(&c.flags, &run_command, args, err);
     const struct service_options options = service_options_read(&c.flags.fields);
-    request_init(&(struct request){0}, &(struct service){0},
-                 &c.flags.fields); /* finds bad flags before a download */
 
     struct buffer text = {0};
-    const bool ok =
-        flag_fields_check(&c.flags) && (c.interactive || read_prompt(args->operands[1], &text, err)) &&
-        (c.service = service_open(args->operands[0], &options, err)) && begin_conversation(&c, err) &&
-        (c.interactive ? chat(&c, err) : take_turn(&c, &text, err));
+    if (check_request_flags(&c.flags) && (c.interactive || read_prompt(args, &text, err)))
+        c.service = service_open(args->operands[0], &options, err);
+    const bool ok = c.service && begin_conversation(&c, err) &&
+                    (c.interactive ? chat(&c, err) : take_turn(&c, &text, err));
     buffer_free(&text);
     json_decref(c.body);
     service_close(c.service);

@@ -21,7 +21,18 @@ static json_t *parse_ids(const char *text, struct error *err)
         json_array_append_new(ids, json_integer(strtoll(at, NULL, 10)));
         at += length;
     }
-    return ids;
+    if (json_array_size(ids) > 0)
+        return ids;
+    error_set(err, ERR_USAGE, "--ids is empty; give token ids with commas between them");
+    json_decref(ids);
+    return NULL;
+}
+
+static bool read_text(const char *path, struct buffer *text, struct error *err)
+{
+    return file_read_text(path, text, err) &&
+           (text->length > 0 || error_set(err, ERR_INVALID, "%s is empty, so there is nothing to score",
+                                          strcmp(path, "-") == 0 ? "standard input" : path));
 }
 
 static void print_score(const struct answer *answer, bool as_json)
@@ -55,15 +66,15 @@ static bool score(const struct arguments *args, struct error *err)
     options.ids_only = listed != NULL;
 
     struct buffer text = {0};
-    json_t *ids = NULL;
-    struct service *s = NULL;
     struct answer answer = {0};
-    const bool ok = flag_fields_check(&flags) &&
-                    (file ? file_read_text(file, &text, err) : (ids = parse_ids(listed, err)) != NULL) &&
-                    (s = service_open(args->operands[0], &options, err)) &&
-                    (file ? request_set_text(&r, s, buffer_text(&text), text.length, ENCODE_FRAME, err)
-                          : request_set_ids(&r, s, ids, err)) &&
-                    service_start(s, err) && answer_request(&answer, s, &r, NULL, NULL, err);
+    bool ok = flag_fields_check(&flags);
+    json_t *ids = ok && listed ? parse_ids(listed, err) : NULL;
+    ok = ok && (file ? read_text(file, &text, err) : ids != NULL);
+    struct service *s = ok ? service_open(args->operands[0], &options, err) : NULL;
+    ok = s &&
+         (file ? request_set_text(&r, s, buffer_text(&text), text.length, ENCODE_FRAME, err)
+               : request_set_ids(&r, s, ids, err)) &&
+         service_start(s, err) && answer_request(&answer, s, &r, NULL, NULL, err);
     if (ok)
         print_score(&answer, args->json);
     answer_free(&answer);

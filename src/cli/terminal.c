@@ -115,10 +115,20 @@ static void print_text(struct reply_printer *printer, const struct event *event)
     printer->line_is_open[event->channel] = event->text[event->length - 1] != '\n';
 }
 
-bool reply_printer_observe(void *printer, const struct event *event)
+static void print_id(struct reply_printer *printer, int32_t id)
 {
-    if (event->kind == EVENT_TEXT && !((struct reply_printer *)printer)->silent)
+    printf("%s%d", printer->line_is_open[CHANNEL_CONTENT] ? "," : "", id);
+    fflush(stdout);
+    printer->line_is_open[CHANNEL_CONTENT] = true;
+}
+
+bool reply_printer_observe(void *context, const struct event *event)
+{
+    struct reply_printer *printer = context;
+    if (event->kind == EVENT_TEXT && !printer->silent)
         print_text(printer, event);
+    if (event->kind == EVENT_TOKEN && !printer->silent && printer->shows_ids)
+        print_id(printer, event->token.token.id);
     return !interrupted && !ferror(stdout);
 }
 

@@ -11,6 +11,7 @@ bool terminal_read_message(struct buffer *message);
 /* Content goes to standard output, and reasoning to standard error. */
 struct reply_printer {
     bool silent;
+    bool shows_ids;       /* for a model without a tokenizer */
     bool interruptible;   /* Ctrl-C ends the reply, and not the program */
     bool line_is_open[2]; /* for each channel */
 };
@@ -18,5 +19,5 @@ struct reply_printer {
 void reply_printer_begin(struct reply_printer *printer);
 
 /* An event_observer whose context is a printer. */
-bool reply_printer_observe(void *printer, const struct event *event);
+bool reply_printer_observe(void *context, const struct event *event);
 void reply_printer_end(struct reply_printer *printer);

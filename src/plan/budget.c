@@ -60,20 +60,13 @@ static void measure_step(struct budget *b, struct model *m, struct backend *coun
         s.peak.scratch_bytes + s.peak.workspace_bytes + n_outputs * row_bytes + 2 * n_pages * sizeof(int32_t);
 }
 
-static bool does_not_fit(const struct budget *b, const struct device *device, struct budget_wishes wishes,
-                         struct error *err)
+static bool does_not_fit(const struct budget *b, struct budget_wishes wishes, struct error *err)
 {
-    static const char *const narrower[] = {[QUANTIZE_NONE] = "try --quantize q8 or q4, ",
-                                           [QUANTIZE_Q8] = "try --quantize q4, ",
-                                           [QUANTIZE_Q4] = ""};
     const uint64_t rest = wishes.reserved_bytes + b->working_bytes + b->slot_bytes + b->page_bytes;
-    return error_set(
-        err, ERR_NO_ROOM,
-        "the model needs %s of memory (%s of weights and %s to run them), but has only %s; %sgive it more "
-        "with --memory, or choose a smaller model",
-        format_bytes(b->weight_bytes + rest).text, format_bytes(b->weight_bytes).text,
-        format_bytes(rest).text, format_bytes(wishes.memory_bytes).text,
-        narrower[device->options.quantization]);
+    return error_set(err, ERR_NO_ROOM,
+                     "the model needs %s of memory (%s of weights and %s to run them), but has only %s",
+                     format_bytes(b->weight_bytes + rest).text, format_bytes(b->weight_bytes).text,
+                     format_bytes(rest).text, format_bytes(wishes.memory_bytes).text);
 }
 
 /* States get at most half of what is spare, beyond the first. */
@@ -109,7 +102,7 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
     }
     backend_close(counter);
     if (out->working_bytes + least_bytes > spare_bytes)
-        return does_not_fit(out, device, wishes, err);
+        return does_not_fit(out, wishes, err);
     divide_cache(out, spare_bytes - out->working_bytes, wishes);
     return true;
 }

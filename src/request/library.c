@@ -24,6 +24,11 @@ const char *cairn_version(void)
     return CAIRN_VERSION;
 }
 
+static bool is_given(const void *argument, const char *name, struct error *err)
+{
+    return argument || error_set(err, ERR_USAGE, "the argument `%s` is NULL", name);
+}
+
 /* A misspelt option must not pass for a default. */
 static bool refuse_unknown_options(json_t *options, struct error *err)
 {
@@ -44,7 +49,7 @@ cairn_model *cairn_open(const char *model, const char *options, cairn_error *err
 {
     struct error err = {0};
     json_t *json = options ? json_parse_object(options, strlen(options), "the options", &err) : json_object();
-    bool ok = json && refuse_unknown_options(json, &err);
+    bool ok = json && refuse_unknown_options(json, &err) && is_given(model, "model", &err);
     const struct service_options read = service_options_read(
         &(struct json_fields){.object = json, .code = ERR_USAGE, .ok = &ok, .err = &err});
     struct service *s = ok ? service_open(model, &read, &err) : NULL;
@@ -59,6 +64,21 @@ cairn_model *cairn_open(const char *model, const char *options, cairn_error *err
 void cairn_close(cairn_model *model)
 {
     service_close((struct service *)model);
+}
+
+/* Other fields of a Chat Completions body are harmless to ignore; these would change the answer. */
+static void refuse_unsupported_fields(struct json_fields f)
+{
+    static const char *const names[] = {"stop", "logit_bias", "logprobs"};
+    f.code = ERR_UNSUPPORTED;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const json_t *value = json_member(f.object, names[i]);
+        if (json_is_true(value) || json_is_number(value) || json_string_length(value) ||
+            json_array_size(value) || json_object_size(value))
+            json_field_fail(&f, names[i], "is unsupported; leave it out");
+    }
+    if (json_field_int(&f, "n", 1, 1, INT64_MAX) > 1)
+        json_field_fail(&f, "n", "must be 1; make one call for each reply");
 }
 
 static bool set_prompt(struct request *r, const struct service *s, const json_t *body, struct error *err)
@@ -94,14 +114,21 @@ static char *respond(cairn_model *model, const char *text, bool scoring, struct 
 {
     const struct service *s = (const struct service *)model;
     struct error err = {0};
-    json_t *body = chat_parse_request(text, strlen(text), "the request", &err);
-    bool ok = body != NULL;
+    json_t *body = is_given(model, "model", &err) && is_given(text, "request", &err)
+                       ? chat_parse_request(text, strlen(text), "the request", &err)
+                       : NULL;
+    if (!body) {
+        export_error(error, &err);
+        return NULL;
+    }
+    bool ok = true;
     const struct json_fields fields = {.object = body, .code = ERR_INVALID, .ok = &ok, .err = &err};
     struct request r;
     if (scoring)
         request_init_score(&r, &fields);
     else
         request_init(&r, s, &fields);
+    refuse_unsupported_fields(fields);
 
     struct answer answer = {0};
     char *result = NULL;

@@ -55,13 +55,16 @@ static bool fit_context(struct request *r, const struct service *s, struct error
     if (r->prompt.count == 0)
         return error_set(err, ERR_INVALID, "the prompt is empty");
     const int least_reply = r->needs_all_tokens ? r->max_tokens : MIN(r->max_tokens, 1);
+    const char *remedy = context < s->model->context_tokens
+                             ? "shorten the prompt, or raise --memory or --max-context"
+                             : "shorten the prompt";
+    if (r->prompt.count > (size_t)context)
+        return error_set(err, ERR_NO_ROOM, "the prompt has %zu tokens, but the context holds %d; %s",
+                         r->prompt.count, context, remedy);
     if (r->prompt.count + least_reply > (size_t)context)
         return error_set(err, ERR_NO_ROOM,
                          "the prompt has %zu tokens and the reply needs %d, but the context holds %d; %s",
-                         r->prompt.count, least_reply, context,
-                         context < s->model->context_tokens
-                             ? "shorten the prompt, or raise --memory or --max-context"
-                             : "shorten the prompt");
+                         r->prompt.count, least_reply, context, remedy);
     r->max_tokens = MIN(r->max_tokens, context - (int)r->prompt.count);
     for (size_t i = 0; i < r->prompt.count; i++)
         if (r->prompt.ids[i] >= s->model->vocab_size)
@@ -85,6 +88,11 @@ bool request_set_chat(struct request *r, const struct service *s, const json_t *
 bool request_set_text(struct request *r, const struct service *s, const char *text, size_t length,
                       unsigned encode_flags, struct error *err)
 {
+    if (s->reads_bytes) {
+        for (size_t i = 0; i < length; i++)
+            id_list_add(&r->prompt, (unsigned char)text[i] % s->model->vocab_size);
+        return fit_context(r, s, err);
+    }
     return service_has_tokenizer(s, err) &&
            tokenizer_encode(s->tokenizer, text, length, encode_flags, &r->prompt, err) &&
            fit_context(r, s, err);

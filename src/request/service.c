@@ -83,9 +83,6 @@ static bool plan_memory(struct service *s, const struct service_options *o, stru
 {
     const uint64_t in_use = process_memory();
     const uint64_t spare = machine_spare_memory("");
-    if (o->memory_bytes > in_use + spare)
-        log_warning("--memory is %s, but this machine can spare only %s", format_bytes(o->memory_bytes).text,
-                    format_bytes(in_use + spare).text);
     s->memory_bytes = o->memory_bytes ? o->memory_bytes : in_use + spare - spare / 16;
     const int longest = s->model->context_tokens;
     if (o->context_tokens > longest)
@@ -100,37 +97,87 @@ static bool plan_memory(struct service *s, const struct service_options *o, stru
     return budget_plan(&s->budget, s->model, s->device, wishes, err);
 }
 
+static struct service *open_folder(const char *folder, const struct service_options *options,
+                                   struct error *err)
+{
+    const struct model_options model_options = {options->random_weights,
+                                                options->device.quantization != QUANTIZE_NONE};
+    struct service *s = xcalloc(1, sizeof *s);
+    s->device = cpu_device_new(options->device, err);
+    s->model = s->device ? model_open(folder, model_options, err) : NULL;
+    const bool ok = s->model && read_generation_config(s, folder, err);
+    if (ok && !options->ids_only) {
+        open_text(s, folder);
+        s->reads_bytes = options->random_weights && !s->tokenizer && s->tokenizer_error.code == ERR_NOT_FOUND;
+    }
+    if (ok && plan_memory(s, options, err))
+        return s;
+    service_close(s);
+    return NULL;
+}
+
+/* Judges by config.json alone. */
+static bool could_run(const char *folder, struct service_options options, struct error *err)
+{
+    options.random_weights = options.ids_only = true;
+    struct service *s = open_folder(folder, &options, err);
+    const bool opened = s != NULL;
+    service_close(s);
+    return opened;
+}
+
+/* Each remedy is planned before it is offered. */
+static const char *remedy_for_memory(const char *folder, struct service_options options)
+{
+    struct error ignored;
+    struct service_options unlimited = options;
+    unlimited.memory_bytes = 0;
+    while (options.device.quantization < QUANTIZE_Q4) {
+        options.device.quantization++;
+        if (could_run(folder, options, &ignored))
+            return options.device.quantization == QUANTIZE_Q8 ? "it would fit with --quantize q8"
+                                                              : "it would fit with --quantize q4";
+    }
+    if (options.memory_bytes && could_run(folder, unlimited, &ignored))
+        return "raise --memory, or leave it out";
+    return "choose a smaller model, or a machine with more memory";
+}
+
+static void add_remedy(const char *folder, const struct service_options *options, struct error *err)
+{
+    const struct error cause = *err;
+    if (cause.code == ERR_NO_ROOM)
+        error_set(err, ERR_NO_ROOM, "%s; %s", cause.message, remedy_for_memory(folder, *options));
+}
+
 /* Whether the model could run is known from its config, so that comes before a download of its weights. */
 static bool check_config(const char *model, const struct service_options *options, struct error *err)
 {
-    struct service_options trial = *options;
-    trial.random_weights = trial.ids_only = true;
-    struct service *s = service_open(model, &trial, err);
-    service_close(s);
-    return s != NULL;
+    char *folder = model_locate(model, options->revision, FILES_CONFIG, err);
+    const bool ok = folder && could_run(folder, *options, err);
+    if (folder && !ok)
+        add_remedy(folder, options, err);
+    free(folder);
+    return ok;
 }
 
 struct service *service_open(const char *model, const struct service_options *options, struct error *err)
 {
+    const uint64_t within_reach = process_memory() + machine_spare_memory("");
+    if (options->memory_bytes > within_reach)
+        log_warning("--memory is %s, but this machine can spare only %s",
+                    format_bytes(options->memory_bytes).text, format_bytes(within_reach).text);
     if (!options->random_weights && !file_exists(model) && !check_config(model, options, err))
         return NULL;
     const enum model_files files = !options->random_weights ? FILES_WEIGHTS
                                    : options->ids_only      ? FILES_CONFIG
                                                             : FILES_TEXT;
-    const struct model_options model_options = {options->random_weights,
-                                                options->device.quantization != QUANTIZE_NONE};
-    struct service *s = xcalloc(1, sizeof *s);
-    char *folder = NULL;
-    bool ok = (s->device = cpu_device_new(options->device, err)) &&
-              (folder = model_locate(model, options->revision, files, err)) &&
-              (s->model = model_open(folder, model_options, err)) && read_generation_config(s, folder, err);
-    if (ok && !options->ids_only)
-        open_text(s, folder);
+    char *folder = model_locate(model, options->revision, files, err);
+    struct service *s = folder ? open_folder(folder, options, err) : NULL;
+    if (folder && !s)
+        add_remedy(folder, options, err);
     free(folder);
-    if (ok && plan_memory(s, options, err))
-        return s;
-    service_close(s);
-    return NULL;
+    return s;
 }
 
 bool service_start(struct service *s, struct error *err)

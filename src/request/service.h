@@ -34,6 +34,7 @@ struct service {
     struct tokenizer *tokenizer;
     struct chat_format *chat;
     struct error tokenizer_error, chat_error;
+    bool reads_bytes; /* random weights without a tokenizer take a text's bytes as its ids */
 
     struct engine *engine; /* once started */
 };

@@ -1,0 +1,111 @@
+"""libcairn from C, through tests/tools/call_library.c."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from accuracy import TINY_K31_CASES, ids_flag
+from support.program import ROOT, Program
+
+MANUAL = (ROOT / "docs" / "library.md").read_text()
+CHAT = {"messages": [{"role": "user", "content": "héllo"}], "reasoning_effort": "none", "max_tokens": 24}
+CHAT_FLAGS = ("héllo", "--reasoning-effort", "none", "--max-tokens", 24)
+
+
+@pytest.fixture(scope="module")
+def tool(build_dir):
+    return Program(build_dir / "tests" / "call_library")
+
+
+@pytest.fixture
+def calls(tool, tiny_k31):
+    """Makes the calls at once, and returns for each its result or error, and the content it streamed."""
+
+    def make(*verbs_and_requests, options="NULL"):
+        words = [word if isinstance(word, str) else json.dumps(word) for word in verbs_and_requests]
+        done = tool(tiny_k31, options, *words)
+        assert done.stderr == ""
+        lines = [line.split("\t") for line in done.stdout.split("\n")[:-1]]
+        return [(json.loads(r) if r[0] == "{" else r, bytes.fromhex(text).decode()) for r, text in lines]
+
+    return make
+
+
+def test_generate_streams_what_run_prints(calls, cairn, tiny_k31):
+    [(reply, streamed)] = calls("generate", CHAT | {"seed": 5})
+    assert reply == cairn.json("run", tiny_k31, *CHAT_FLAGS, "--seed", 5)
+    assert streamed == reply["text"] != ""
+
+
+def test_score_gives_what_the_command_prints(calls, cairn, tiny_k31):
+    ids = TINY_K31_CASES["short"]["ids"]
+    [(score, _)] = calls("score", {"prompt": ids, "greedy": 3}, options='{"precision": "exact"}')
+    assert score == cairn.json("score", tiny_k31, *ids_flag(ids), "--greedy", 3, "--precision", "exact")
+
+
+def test_threads_get_what_each_would_alone(calls):
+    each = [("generate", {"prompt": "abc" * n, "seed": n, "max_tokens": 12}) for n in range(1, 5)]
+    each += [("score", {"prompt": "some text"}), ("interrupt", CHAT | {"seed": 1}), ("generate", "{")]
+    alone = [calls(*call)[0] for call in each]
+    assert calls(*(word for call in each * 3 for word in call)) == alone * 3
+
+
+def test_a_callback_ends_the_reply(calls):
+    body = CHAT | {"seed": 5, "max_tokens": 100000, "ignore_eos": True}
+    [(reply, streamed)] = calls("interrupt", body)
+    assert reply["finish_reason"] == "cancelled"
+    assert streamed == reply["text"] != ""
+
+
+def test_bad_requests_leave_the_model_usable(calls):
+    bad = [
+        ("NULL", "usage: the argument `request` is NULL"),
+        ({}, "invalid: a request needs either messages or a prompt"),
+        ({"prompt": 3}, "invalid: prompt must be"),
+        ({"prompt": [1, 512]}, "invalid: prompt[1]"),
+        ({"prompt": "a", "top_p": 2}, "invalid: top_p"),
+        ({"prompt": "a" * 65}, "no_room: the prompt has 65 tokens"),
+        ({"prompt": "a", "stop": ["b"]}, "unsupported: stop"),
+        ({"prompt": "a", "n": 2}, "unsupported: n must be 1"),
+    ]
+    good = {"prompt": "a", "max_tokens": 2, "ignore_eos": True, "stop": [], "n": 1, "logprobs": False}
+    words = (word for request, _ in bad for word in ("generate", request))
+    *errors, (reply, _) = calls(*words, "generate", good, options='{"max_context": 64}')
+    for (error, _), (_, start) in zip(errors, bad, strict=True):
+        assert error.startswith(start)
+    assert len(reply["ids"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "start"),
+    [
+        ("NULL", "NULL", "usage: the argument `model` is NULL"),
+        ("./nowhere", "NULL", "not_found: "),
+        (None, '{"thread": 1}', 'usage: there is no option "thread"; the nearest is threads'),
+        (None, '{"quantize": "q5"}', "usage: quantize"),
+        (None, '{"memory": "1M"}', "no_room: "),
+    ],
+)
+def test_open_fails(tool, tiny_k31, model, options, start):
+    assert tool(model or tiny_k31, options, status=1).stdout.startswith(start)
+
+
+def test_the_shared_library_exports_only_the_header(build_dir):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", build_dir / "libcairn.so"], text=True)
+    declared = re.findall(r"^CAIRN_API .*?(cairn_\w+)\(", (ROOT / "include" / "cairn.h").read_text(), re.M)
+    assert sorted(re.findall(r" T ([^_]\w*)", listing)) == sorted(declared)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["shared", "static"])
+def test_the_manuals_example_links_and_runs(cairn, build_dir, tiny_k31, tmp_path, which):
+    if re.search(r"^CAIRN_SANITIZE:STRING=.", (build_dir / "CMakeCache.txt").read_text(), re.M):
+        pytest.skip("the manual's commands do not link a sanitizer")
+    (tmp_path / "ask.c").write_text(re.search(r"```c\n(.*?)```", MANUAL, re.S)[1])
+    (tmp_path / "include").symlink_to(ROOT / "include")
+    (tmp_path / "build").symlink_to(build_dir)
+    subprocess.run(re.findall(r"^cc .*", MANUAL, re.M)[which], shell=True, cwd=tmp_path, check=True)
+    flags = ("--raw", "--max-tokens", 32, "--temperature", 0, "--quantize", "q8")
+    expected = cairn.json("run", tiny_k31, "Once upon a time", *flags)["text"]
+    assert Program(tmp_path / "ask")(tiny_k31).stdout == expected + "\n"
