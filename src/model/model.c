@@ -1,6 +1,8 @@
 /* Opening a model: choosing its family, and reading what all configs have. */
 #include "model/model.h"
 
+#include <math.h>
+
 #include "base/alloc.h"
 #include "base/file.h"
 #include "model/family.h"
@@ -68,10 +70,11 @@ void model_read_stop_ids(struct model *m, const struct json_fields *config)
     const json_t *ids = json_member(config->object, "eos_token_id");
     for (size_t i = 0; ids && i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
         const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
-        if (!json_is_integer(id))
+        const double value = json_number_value(id); /* some tools write 2 as 2.0 */
+        if (!json_is_number(id) || value != floor(value))
             json_field_fail(config, "eos_token_id", "must be a token id, or a list of them");
-        else if (json_integer_value(id) >= 0 && json_integer_value(id) < m->vocab_size)
-            id_list_add(&m->stop_ids, (int32_t)json_integer_value(id));
+        else if (value >= 0 && value < m->vocab_size)
+            id_list_add(&m->stop_ids, (int32_t)value);
     }
 }
 

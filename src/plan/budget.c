@@ -49,7 +49,7 @@ static void measure_step(struct budget *b, struct model *m, struct backend *coun
     b->step =
         (struct step_limits){wishes.step_tokens, n_sequences, n_outputs, (int32_t)MIN(n_pages, INT32_MAX)};
 
-    struct step_tensors tensors;
+    struct step_tensors tensors = {0};
     struct error cannot_fail;
     budget_allocate(b, m, counter, &tensors, &cannot_fail);
     struct stream s = count_stream(counter);

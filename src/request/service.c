@@ -1,11 +1,11 @@
 #include "request/service.h"
 
-#include "backend/cpu/cpu.h"
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/units.h"
+#include "engine/device.h"
 #include "request/request.h"
 
 enum {
@@ -103,7 +103,7 @@ static struct service *open_folder(const char *folder, const struct service_opti
     const struct model_options model_options = {options->random_weights,
                                                 options->device.quantization != QUANTIZE_NONE};
     struct service *s = xcalloc(1, sizeof *s);
-    s->device = cpu_device_new(options->device, err);
+    s->device = device_new(options->device, err);
     s->model = s->device ? model_open(folder, model_options, err) : NULL;
     const bool ok = s->model && read_generation_config(s, folder, err);
     if (ok && !options->ids_only) {

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import select
+import shutil
 import signal
 import subprocess
 import termios
@@ -93,6 +94,15 @@ def test_a_full_context_ends_the_reply_with_a_warning(cairn, tiny_k31):
     command = ("run", tiny_k31, "hi", *ENDLESS, "--max-context", 10)
     assert len(cairn.json(*command)["ids"]) == 8
     assert "context of 10 tokens is full" in cairn(*command).stderr
+
+
+def test_the_generation_config_is_followed(run, cairn, tiny_k31, tmp_path):
+    ids = run("hi", *GREEDY)["ids"]
+    model = shutil.copytree(tiny_k31, tmp_path / "model", copy_function=shutil.copyfile)
+    advice = {"eos_token_id": [float(ids[5])], "do_sample": True, "top_k": 1}
+    (model / "generation_config.json").write_text(json.dumps(advice))
+    reply = cairn.json("run", model, "hi", *DIRECT, "--max-tokens", 16)
+    assert (reply["ids"], reply["finish_reason"]) == (ids[: ids.index(ids[5]) + 1], "stop")
 
 
 class Chat:
