@@ -95,13 +95,20 @@ static uint64_t group_cores(const char *folder)
     return quota && period ? quota / period : UNLIMITED;
 }
 
+static uint64_t memory_stat(const char *folder, const char *v1_key, const char *v2_key)
+{
+    return read_number(folder, "memory.stat", v1_key, read_number(folder, "memory.stat", v2_key, 0));
+}
+
 static uint64_t group_spare_memory(const char *folder)
 {
-    const uint64_t limit =
+    const uint64_t killed_at =
         read_number(folder, "memory.max", "", read_number(folder, "memory.limit_in_bytes", "", UNLIMITED));
-    /* Cached files count as use, but are given up on demand. */
+    const uint64_t throttled_at = read_number(folder, "memory.high", "", UNLIMITED);
+    const uint64_t limit = MIN(killed_at, throttled_at);
+    /* Cached files count as use, but are given up on demand, unless memory is their only home (tmpfs). */
     const uint64_t used =
-        read_number(folder, "memory.stat", "anon ", read_number(folder, "memory.stat", "total_rss ", 0));
+        memory_stat(folder, "total_rss ", "anon ") + memory_stat(folder, "total_shmem ", "shmem ");
     return limit - MIN(used, limit);
 }
 
