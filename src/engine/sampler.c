@@ -101,15 +101,16 @@ static int32_t draw(struct sampler *s, const float *logits, struct scored_token 
 {
     const struct sampling *o = &s->settings;
     int n = 0;
-    for (int id = 0; id < s->vocab_size; id++) {
-        const float scaled = (logits[id] - best.value) / o->temperature;
-        if (scaled > NEGLIGIBLE_LOG)
-            list[n++] = (struct scored_token){id, expf(scaled)};
-    }
+    for (int id = 0; id < s->vocab_size; id++)
+        if (logits[id] - best.value > NEGLIGIBLE_LOG * o->temperature)
+            list[n++] = (struct scored_token){id, logits[id]};
+    /* Top-k goes by logits, since close ones can round to one weight. */
     if (o->top_k > 0 && o->top_k < n) {
         list += n - keep_best(list, n, o->top_k, INFINITY);
         n = o->top_k;
     }
+    for (int i = 0; i < n; i++)
+        list[i].value = expf((list[i].value - best.value) / o->temperature);
     if (o->top_p < 1 && n > 0) {
         const int kept = keep_best(list, n, n, o->top_p * total_weight(list, n, 0));
         list += n - kept;
