@@ -80,7 +80,7 @@ struct weight_source {
 
 enum { PAGE_TOKENS = 64, NO_SLOT = -1 };
 
-/* One sequence's part in a step. */
+/* One sequence's part in a step. No other part of that step may read or write its target slot. */
 struct batch_sequence {
     int32_t first_row, n_rows;
     int32_t position;    /* of its first row */

@@ -189,10 +189,10 @@ static float unpack_integer(enum panel_format format, const uint8_t *group, size
 {
     const uint8_t *scales = group + panel_scales_offset(format);
     const uint16_t *halves = (const uint16_t *)scales;
+    const int byte = group[k / panel_step_inputs(format) * STEP_BYTES + output * 4 + k % 4];
     if (format == PANEL_Q8)
-        return (float)(group[k / 4 * STEP_BYTES + output * 4 + k % 4] - Q8_OFFSET) *
-               bf16_to_f32(halves[output]);
-    const int code = group[k / 8 * STEP_BYTES + output * 4 + k % 4] >> (k & 4) & 15;
+        return (float)(byte - Q8_OFFSET) * bf16_to_f32(halves[output]);
+    const int code = byte >> (k & 4) & 15;
     if (format == PANEL_Q4)
         return (float)(q4_levels[code] - NIBBLE_OFFSET) * bf16_to_f32(halves[output]);
     /* An exponent byte is an f32's exponent field. So 0 gives zero, not 2^-127, and 255 is not finite. */

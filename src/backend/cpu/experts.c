@@ -69,6 +69,7 @@ void cpu_route(struct call *call, const void *op)
 
 /* A pair is a token with one of its experts. Pairs are sorted by expert. */
 struct pairs {
+    int n_experts;
     int32_t *ends;   /* for each expert, of its pairs */
     int32_t *tokens; /* for each pair */
     int32_t *places; /* [token][choice]: the pair */
@@ -83,13 +84,13 @@ static struct tensor take_tensor(struct call *call, int n_rows, int width)
                            .width = width};
 }
 
-static void sort_pairs(const struct pairs *pairs, struct tensor chosen, int n_experts)
+static void sort_pairs(const struct pairs *pairs, struct tensor chosen)
 {
-    memset(pairs->ends, 0, n_experts * sizeof *pairs->ends);
+    memset(pairs->ends, 0, pairs->n_experts * sizeof *pairs->ends);
     for (int token = 0; token < chosen.n_rows; token++)
         for (int i = 0; i < chosen.width; i++)
             pairs->ends[i32_row(chosen, token)[i]]++;
-    for (int e = 0, start = 0; e < n_experts; e++) {
+    for (int e = 0, start = 0; e < pairs->n_experts; e++) {
         const int count = pairs->ends[e];
         pairs->ends[e] = start; /* it moves to the end as the pairs are placed */
         start += count;
@@ -108,7 +109,7 @@ static int list_products(struct product *products, struct product pattern, const
                          struct tensor y)
 {
     int count = 0;
-    for (int e = 0, start = 0; e < pattern.factors[0].w.matrix->count; start = pairs->ends[e++]) {
+    for (int e = 0, start = 0; e < pairs->n_experts; start = pairs->ends[e++]) {
         pattern.matrix = e;
         pattern.first_row = start;
         pattern.n_rows = pairs->ends[e] - start;
@@ -137,7 +138,7 @@ void cpu_experts(struct call *call, const void *record)
     const struct experts_op *op = record;
     const int n_experts = op->gate->count;
     const int n_pairs = op->experts.n_rows * op->experts.width;
-    struct pairs pairs;
+    struct pairs pairs = {.n_experts = n_experts};
     pairs.ends = call_take(call, (size_t)n_experts, sizeof(int32_t));
     pairs.tokens = call_take(call, (size_t)n_pairs, sizeof(int32_t));
     pairs.places = call_take(call, (size_t)n_pairs, sizeof(int32_t));
@@ -156,7 +157,7 @@ void cpu_experts(struct call *call, const void *record)
     if (call_is_measuring(call))
         return;
 
-    sort_pairs(&pairs, op->experts, n_experts);
+    sort_pairs(&pairs, op->experts);
     inputs_prepare(call, &outer);
     const struct product gated = {.factors = {gate, up}, .activation = op->activation};
     products_run(call, areas, products, list_products(products, gated, &pairs, pairs.inner));

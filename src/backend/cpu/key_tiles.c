@@ -30,7 +30,8 @@ void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch 
 
 size_t queries_floats(int capacity, int width)
 {
-    return ((size_t)capacity + TILE_KEYS) * ROUND_UP(width, GROUP_INPUTS) + (size_t)capacity * TILE_KEYS;
+    return ((size_t)capacity + TILE_KEYS) * ROUND_UP((size_t)width, GROUP_INPUTS) +
+           (size_t)capacity * TILE_KEYS;
 }
 
 struct queries queries_start(const struct cpu_device *device, float *memory, int capacity, int width)
