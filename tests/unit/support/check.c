@@ -16,12 +16,11 @@ void check_close(double got, double want, double tolerance, const char *what, co
     _fail(file, line);
 }
 
-void check_ok(bool ok, const struct error *err, const char *file, int line)
+void fail_with(const struct error *err, const char *file, int line)
 {
-    if (ok)
-        return;
     print_error("failed: %s\n", err->message);
     _fail(file, line);
+    abort(); /* not reached, but cmocka does not declare that */
 }
 
 void check_fails(bool ok, const struct error *err, const char *words, const char *file, int line)

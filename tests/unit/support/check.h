@@ -15,8 +15,8 @@
 void check_close(double got, double want, double tolerance, const char *what, const char *file, int line);
 
 /* Fails with the error's message unless `outcome` is true or a pointer. */
-#define assert_ok(outcome, err) check_ok(!!(outcome), err, __FILE__, __LINE__)
-void check_ok(bool ok, const struct error *err, const char *file, int line);
+#define assert_ok(outcome, err) ((outcome) ? (void)0 : fail_with(err, __FILE__, __LINE__))
+_Noreturn void fail_with(const struct error *err, const char *file, int line);
 
 /* `outcome` must be false or NULL, with `words` in the error's message. */
 #define assert_fails(outcome, err, words) check_fails(!!(outcome), err, words, __FILE__, __LINE__)
