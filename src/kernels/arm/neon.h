@@ -12,6 +12,11 @@ INLINE vf vf_fma(vf a, vf b, vf c)
     return vfmaq_f32(c, a, b);
 }
 
+INLINE vf vf_accumulate(vf sum, vf a, vf b)
+{
+    return vf_fma(a, b, sum);
+}
+
 INLINE vf vf_max(vf a, vf b)
 {
     return vmaxq_f32(a, b);

@@ -54,7 +54,7 @@ INLINE void float_tile(const struct gemm_block *b, enum panel_format format, str
                     weights[v] = widen_weights(format, group, step, i, t.first_output + v * LANES);
                 FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
                     FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                        sums[r][v] = vf_fma(vf_splat(x[r * GROUP_INPUTS]), weights[v], sums[r][v]);
+                        sums[r][v] = vf_accumulate(sums[r][v], vf_splat(x[r * GROUP_INPUTS]), weights[v]);
             }
         }
     }

@@ -117,3 +117,7 @@ INLINE void vi_store_i8(void *to, vi v);
 INLINE vi vi_look_up(const uint8_t table[16], vi bytes); /* table[b] for each byte b, all below 16 */
 INLINE vf vf_swap(vf v, int distance);                   /* lane i takes lane i ^ distance */
 INLINE void vf_transpose(vf rows[LANES]);
+
+/* sum + a * b, like vf_fma, but in the order written. In a tile that fills the registers, a compiler that is
+ * free to reorder these loads ahead, spills, and loses a third of the speed. */
+INLINE vf vf_accumulate(vf sum, vf a, vf b);

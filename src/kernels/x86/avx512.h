@@ -12,6 +12,12 @@ INLINE vf vf_fma(vf a, vf b, vf c)
     return _mm512_fmadd_ps(a, b, c);
 }
 
+INLINE vf vf_accumulate(vf sum, vf a, vf b)
+{
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
 INLINE vf vf_max(vf a, vf b)
 {
     return _mm512_max_ps(a, b);
