@@ -52,9 +52,10 @@ static inline struct tensor tensor_by_head(struct tensor t, int n_heads)
 }
 
 enum weight_use {
-    WEIGHT_MATRIX,  /* may be quantised, and may meet narrowed inputs */
-    WEIGHT_PRECISE, /* a matrix that may not: small errors in it would change a choice, or add up */
-    WEIGHT_VECTOR,  /* f32 rows that are used as they are: gains, biases, taps */
+    WEIGHT_MATRIX,    /* may be quantised, and may meet narrowed inputs */
+    WEIGHT_SENSITIVE, /* fills a cache or gives the logits: narrowed only by --quantize, and to 8 bits */
+    WEIGHT_PRECISE,   /* never narrowed: small errors in it would change a choice, or add up */
+    WEIGHT_VECTOR,    /* f32 rows that are used as they are: gains, biases, taps */
 };
 
 /* A back end's handle on `count` matrices [n_outputs, n_inputs], one for each head or expert. The back end

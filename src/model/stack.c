@@ -34,9 +34,9 @@ void stack_describe(struct model *m, bool own_head)
     describe_site(m, &m->output, "model.norm", "model.output_attn_res");
     if (own_head)
         weights_add_matrix(t, &m->head, m->tied ? "model.embed_tokens" : "lm_head", m->vocab_size, m->width,
-                           WEIGHT_MATRIX);
+                           WEIGHT_SENSITIVE);
     weights_add(t, (struct weight_spec){&m->embedding, "model.embed_tokens.weight", m->vocab_size, m->width,
-                                        own_head ? WEIGHT_PRECISE : WEIGHT_MATRIX, .is_table = true});
+                                        own_head ? WEIGHT_PRECISE : WEIGHT_SENSITIVE, .is_table = true});
 }
 
 /* The vectors in the bank once `n_layers` layers have begun. */

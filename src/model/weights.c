@@ -55,14 +55,19 @@ void weights_add_gain(struct weight_table *t, const struct weight **handle, cons
             .handle = handle, .n_outputs = 1, .n_inputs = width, .use = WEIGHT_VECTOR, .is_gain = true});
 }
 
+void weights_add_bias(struct weight_table *t, const struct weight **handle, const char *name, int width)
+{
+    add_named(
+        t, name, "bias",
+        (struct weight_spec){.handle = handle, .n_outputs = 1, .n_inputs = width, .use = WEIGHT_VECTOR});
+}
+
 void weights_add_projection(struct weight_table *t, struct projection *p, const char *name, int n_outputs,
                             int n_inputs, bool with_bias)
 {
     weights_add_matrix(t, &p->matrix, name, n_outputs, n_inputs, WEIGHT_MATRIX);
     if (with_bias)
-        add_named(t, name, "bias",
-                  (struct weight_spec){
-                      .handle = &p->bias, .n_outputs = 1, .n_inputs = n_outputs, .use = WEIGHT_VECTOR});
+        weights_add_bias(t, &p->bias, name, n_outputs);
 }
 
 /* Dimensions of one do not change the bytes, and publishers differ over them. */

@@ -55,10 +55,11 @@ struct weight_table {
 void weights_scope(struct weight_table *t, const char *format, ...) PRINTF_LIKE(2, 3);
 void weights_add(struct weight_table *t, struct weight_spec spec);
 
-/* The common cases. Each adds ".weight" to the name. */
+/* The common cases. Each adds ".weight" or ".bias" to the name. */
 void weights_add_matrix(struct weight_table *t, const struct weight **handle, const char *name, int n_outputs,
                         int n_inputs, enum weight_use use);
 void weights_add_gain(struct weight_table *t, const struct weight **handle, const char *name, int width);
+void weights_add_bias(struct weight_table *t, const struct weight **handle, const char *name, int width);
 void weights_add_projection(struct weight_table *t, struct projection *p, const char *name, int n_outputs,
                             int n_inputs, bool with_bias);
 

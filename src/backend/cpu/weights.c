@@ -9,9 +9,9 @@ enum panel_format weight_format(const struct cpu_device *device, const struct we
     const enum quantization quantization = device->device.options.quantization;
     if (w->type == DTYPE_U8)
         return PANEL_MXFP4;
-    if (w->use != WEIGHT_MATRIX || quantization == QUANTIZE_NONE)
+    if (w->use == WEIGHT_PRECISE || quantization == QUANTIZE_NONE)
         return panel_format_of(w->type);
-    return quantization == QUANTIZE_Q8 ? PANEL_Q8 : PANEL_Q4;
+    return quantization == QUANTIZE_Q8 || w->use == WEIGHT_SENSITIVE ? PANEL_Q8 : PANEL_Q4;
 }
 
 size_t cpu_weight_bytes(const struct device *device, const struct weight *shape)

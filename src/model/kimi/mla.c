@@ -41,7 +41,7 @@ void mla_describe(struct kimi *k, int layer)
         weights_add_gain(t, &w->q_gain, "q_a_layernorm", c->q_rank);
     }
     weights_add_matrix(t, &w->kv_down, "kv_a_proj_with_mqa", c->kv_rank + c->shared_width, m->width,
-                       WEIGHT_MATRIX);
+                       WEIGHT_SENSITIVE);
     weights_add_gain(t, &w->kv_gain, "kv_a_layernorm", c->kv_rank);
     weights_add_matrix(t, &w->q_up, c->q_rank ? "q_b_proj" : "q_proj", q_width,
                        c->q_rank ? c->q_rank : m->width, WEIGHT_MATRIX);

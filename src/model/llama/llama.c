@@ -54,8 +54,12 @@ static void describe_layer(struct model *m, int layer, const char *scope)
                                             .transform = GIVEN, .given = l->rope.frequencies});
     weights_scope(t, "%sself_attn.", scope);
     weights_add_projection(t, &w->q, "q_proj", q_width, m->width, l->attention_biases);
-    weights_add_projection(t, &w->k, "k_proj", kv_width, m->width, l->attention_biases);
-    weights_add_projection(t, &w->v, "v_proj", kv_width, m->width, l->attention_biases);
+    weights_add_matrix(t, &w->k.matrix, "k_proj", kv_width, m->width, WEIGHT_SENSITIVE);
+    weights_add_matrix(t, &w->v.matrix, "v_proj", kv_width, m->width, WEIGHT_SENSITIVE);
+    if (l->attention_biases) {
+        weights_add_bias(t, &w->k.bias, "k_proj", kv_width);
+        weights_add_bias(t, &w->v.bias, "v_proj", kv_width);
+    }
     weights_add_projection(t, &w->out, "o_proj", m->width, q_width, l->attention_biases);
     weights_scope(t, "%smlp.", scope);
     ffn_describe(t, &w->ffn, m->width, l->inner_width, l->ffn_biases);
