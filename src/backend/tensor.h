@@ -53,8 +53,9 @@ static inline struct tensor tensor_by_head(struct tensor t, int n_heads)
 
 enum weight_use {
     WEIGHT_MATRIX,    /* may be quantised, and may meet narrowed inputs */
-    WEIGHT_SENSITIVE, /* fills a cache or gives the logits: narrowed only by --quantize, and to 8 bits */
-    WEIGHT_PRECISE,   /* never narrowed: small errors in it would change a choice, or add up */
+    WEIGHT_SENSITIVE, /* the same, but to no less than 8 bits: it fills a cache, or gives the logits */
+    WEIGHT_TABLE,     /* its rows are looked up, so it stays as it is; it may meet narrowed inputs */
+    WEIGHT_PRECISE,   /* meets only f32: small errors in it would change a choice, or add up */
     WEIGHT_VECTOR,    /* f32 rows that are used as they are: gains, biases, taps */
 };
 

@@ -14,7 +14,8 @@
 
 enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I16, INPUT_I8 }; /* ever narrower */
 
-/* The record of INPUT_I16: two blocks of 32 values. In each four values, the middle two change places. */
+/* The record of INPUT_I16: one block of 64 values. Against MXFP4 it is two blocks of 32, and in each four
+ * values the middle two change places. */
 struct i16_record {
     int16_t values[GROUP_INPUTS];
     float scale[2];

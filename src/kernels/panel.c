@@ -1,6 +1,7 @@
 #include "kernels/panel.h"
 
 #include <assert.h>
+#include <float.h>
 #include <math.h>
 
 #include "base/alloc.h"
@@ -20,7 +21,7 @@ const float rotation_signs[GROUP_INPUTS] = {
 
 const char *panel_format_name(enum panel_format format)
 {
-    static const char *const names[PANEL_FORMATS] = {"f32", "bf16", "f16", "q8", "q4", "mxfp4"};
+    static const char *const names[PANEL_FORMATS] = {"f32", "bf16", "f16", "q16", "q8", "q4", "mxfp4"};
     return names[format];
 }
 
@@ -89,6 +90,26 @@ static void pack_mxfp4(uint8_t *group, size_t output, const uint8_t *codes, cons
     put_nibbles(group, output, codes, n);
     for (size_t block = 0; block < n / MXFP4_BLOCK; block++)
         group[panel_scales_offset(PANEL_MXFP4) + block * PANEL_OUTPUTS + output] = scales[block];
+}
+
+static void pack_q16(uint8_t *group, size_t output, enum dtype type, const void *stored, size_t n)
+{
+    float values[GROUP_INPUTS] = {0};
+    widen_to_f32(values, stored, type, n);
+    double squares[4] = {0};
+    for (int k = 0; k < GROUP_INPUTS; k += 4)
+        for (int lane = 0; lane < 4; lane++)
+            squares[lane] += (double)values[k + lane] * values[k + lane];
+    const double length = sqrt(squares[0] + squares[1] + squares[2] + squares[3]);
+    /* Rounding each value by a half may add 4 to the length. */
+    const float least = fmaxf((float)(length / (Q16_LENGTH - 5)), FLT_MIN);
+    const float scale = isfinite(length) ? f32_from_bits((f32_bits(least) + 0x007FFFFF) & 0x7F800000) : NAN;
+    int16_t levels[GROUP_INPUTS] = {0};
+    for (int k = 0; k < GROUP_INPUTS && isfinite(length); k++)
+        levels[k] = (int16_t)(values[k] * (1 / scale) + copysignf(0.5F, values[k]));
+    put_lanes(group, output, (const uint8_t *)levels, panel_group_steps(PANEL_Q16));
+    const uint16_t bits = f32_to_bf16(scale);
+    memcpy(group + panel_scales_offset(PANEL_Q16) + output * sizeof bits, &bits, sizeof bits);
 }
 
 /* Returns the scale, as BF16 bits. */
@@ -164,7 +185,7 @@ void panel_pack(void *panel, enum panel_format format, const struct panel_source
 {
     assert(source->n_outputs <= PANEL_OUTPUTS);
     assert((source->type == DTYPE_U8) == (format == PANEL_MXFP4));
-    assert(format >= PANEL_Q8 || format == panel_format_of(source->type));
+    assert(format >= PANEL_Q16 || format == panel_format_of(source->type));
     const size_t n_inputs = (size_t)source->n_inputs;
     const uint8_t *values = source->values;
     uint8_t *group = panel;
@@ -176,6 +197,8 @@ void panel_pack(void *panel, enum panel_format format, const struct panel_source
             const size_t at = output * n_inputs + first;
             if (format == PANEL_MXFP4)
                 pack_mxfp4(group, output, values + at / 2, source->scales + at / MXFP4_BLOCK, n);
+            else if (format == PANEL_Q16)
+                pack_q16(group, output, source->type, values + at * dtype_bytes(source->type), n);
             else if (panel_is_rotated(format))
                 pack_quantized(group, output, format, source->type, values + at * dtype_bytes(source->type),
                                n);
@@ -189,6 +212,9 @@ static float unpack_integer(enum panel_format format, const uint8_t *group, size
 {
     const uint8_t *scales = group + panel_scales_offset(format);
     const uint16_t *halves = (const uint16_t *)scales;
+    if (format == PANEL_Q16)
+        return (float)((const int16_t *)group)[(k / 2 * PANEL_OUTPUTS + output) * 2 + k % 2] *
+               bf16_to_f32(halves[output]);
     const int byte = group[k / panel_step_inputs(format) * STEP_BYTES + output * 4 + k % 4];
     if (format == PANEL_Q8)
         return (float)(byte - Q8_OFFSET) * bf16_to_f32(halves[output]);
@@ -220,7 +246,7 @@ void panel_unpack_group(float values[GROUP_INPUTS][PANEL_OUTPUTS], enum panel_fo
 
 void panel_unpack_output(float *values, enum panel_format format, const void *panel, int output, int n)
 {
-    assert(format < PANEL_Q8);
+    assert(format < PANEL_Q16);
     const uint16_t *halves = panel;
     for (size_t k = 0; k < (size_t)n; k++)
         values[k] = format == PANEL_F32   ? ((const float *)panel)[k * PANEL_OUTPUTS + output]

@@ -15,11 +15,16 @@
  *     F32      one value
  *     BF16     two values
  *     F16      (no lanes: 32 values of one input, then the next)
+ *     Q16      two 16-bit integers                                 one BF16, a power of two
  *     Q8       four bytes, each 128 + a value in -127..127         one BF16
  *     Q4       eight nibbles that index q4_levels                  one BF16
  *     MXFP4    eight nibbles that index mxfp4_levels               two exponents, 32 inputs each
  *
  * Byte i of a 4-bit lane holds input i in its low nibble, and input i + 4 in its high one.
+ *
+ * Q16 is BF16 in a form that integer instructions can multiply, at twice the rate of f32. A weight of at
+ * least 1/63 of its group's length keeps every bit, and a smaller one moves by at most about 2^-15 of that
+ * length.
  *
  * Q8 and Q4 hold each group's weights after rotate_group, and their kernels rotate the inputs likewise.
  * That leaves every dot product as it was, but spreads an outlier over its whole group, where it no
@@ -34,10 +39,22 @@
 
 enum { PANEL_OUTPUTS = 32, GROUP_INPUTS = 64, STEP_BYTES = 128, SCALES_BYTES = 64, MXFP4_BLOCK = 32 };
 
-enum panel_format { PANEL_F32, PANEL_BF16, PANEL_F16, PANEL_Q8, PANEL_Q4, PANEL_MXFP4, PANEL_FORMATS };
+enum panel_format {
+    PANEL_F32,
+    PANEL_BF16,
+    PANEL_F16,
+    PANEL_Q16,
+    PANEL_Q8,
+    PANEL_Q4,
+    PANEL_MXFP4,
+    PANEL_FORMATS
+};
 
 /* Integer weights are stored with an offset, since x86 multiplies unsigned bytes by signed ones. */
 enum { Q8_OFFSET = 128, NIBBLE_OFFSET = 32 };
+
+/* No Q16 group is longer, as a vector. That bounds its dot products. */
+enum { Q16_LENGTH = INT16_MAX };
 
 extern const uint8_t q4_levels[16];    /* NIBBLE_OFFSET + levels spaced for a normal distribution */
 extern const uint8_t mxfp4_levels[16]; /* NIBBLE_OFFSET + twice the E2M1 value */
@@ -45,7 +62,7 @@ extern const float rotation_signs[GROUP_INPUTS];
 
 static inline int panel_step_inputs(enum panel_format format)
 {
-    return format == PANEL_F32 ? 1 : format <= PANEL_F16 ? 2 : format == PANEL_Q8 ? 4 : 8;
+    return format == PANEL_F32 ? 1 : format <= PANEL_Q16 ? 2 : format == PANEL_Q8 ? 4 : 8;
 }
 
 static inline int panel_group_steps(enum panel_format format)
@@ -60,7 +77,7 @@ static inline size_t panel_scales_offset(enum panel_format format)
 
 static inline size_t panel_group_bytes(enum panel_format format)
 {
-    return panel_scales_offset(format) + (format >= PANEL_Q8 ? SCALES_BYTES : 0);
+    return panel_scales_offset(format) + (format >= PANEL_Q16 ? SCALES_BYTES : 0);
 }
 
 static inline bool panel_is_rotated(enum panel_format format)
@@ -81,7 +98,7 @@ struct panel_source {
     int n_outputs, n_inputs;
 };
 
-/* Writes a whole panel. The format must be the source's own, or Q8 or Q4 for a floating source. */
+/* Writes a whole panel. The format must be the source's own, or Q16, Q8 or Q4 for a floating source. */
 void panel_pack(void *panel, enum panel_format format, const struct panel_source *source);
 
 /* The values that one group holds, [input][output], still rotated if the format is. */

@@ -36,7 +36,7 @@ void stack_describe(struct model *m, bool own_head)
         weights_add_matrix(t, &m->head, m->tied ? "model.embed_tokens" : "lm_head", m->vocab_size, m->width,
                            WEIGHT_SENSITIVE);
     weights_add(t, (struct weight_spec){&m->embedding, "model.embed_tokens.weight", m->vocab_size, m->width,
-                                        own_head ? WEIGHT_PRECISE : WEIGHT_SENSITIVE, .is_table = true});
+                                        .use = WEIGHT_TABLE});
 }
 
 /* The vectors in the bank once `n_layers` layers have begun. */

@@ -147,7 +147,8 @@ static bool find_parts(const struct weight_table *t, const struct weight_spec *s
     if (spec->n_heads)
         wanted.rows = spec->n_heads * spec->head_rows;
 
-    const bool may_be_mxfp4 = spec->use != WEIGHT_VECTOR && spec->transform == AS_STORED && !spec->is_table;
+    const bool may_be_mxfp4 =
+        spec->use != WEIGHT_VECTOR && spec->transform == AS_STORED && spec->use != WEIGHT_TABLE;
     if (!may_be_mxfp4 || !find(t, name, "_packed"))
         return (parts->values = require(t, name, "", wanted, err)) &&
                (spec->transform != TIMES_OTHER || (parts->extra = require(t, spec->other, "", wanted, err)));

@@ -23,8 +23,7 @@ struct weight_spec {
     enum transform transform;
     const char *other;
     const float *given;
-    bool is_gain;  /* random values lie around one */
-    bool is_table; /* it is read by row, so it cannot be MXFP4 */
+    bool is_gain; /* random values lie around one */
 
     /* One matrix for each expert, in tensors called NAME.EXPERT.OTHER. */
     int n_experts;

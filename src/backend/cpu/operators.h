@@ -76,8 +76,7 @@ enum panel_format weight_format(const struct cpu_device *device, const struct we
 
 static inline const struct gemm_kernel *weight_kernel(const struct cpu_device *device, const struct weight *w)
 {
-    const enum panel_format format = weight_format(device, w);
-    return device->gemm[format][w->use == WEIGHT_MATRIX || format == PANEL_Q8];
+    return device->gemm[weight_format(device, w)][w->use != WEIGHT_PRECISE];
 }
 
 static inline size_t weight_panel_bytes(enum panel_format format, const struct weight *w)

@@ -9,8 +9,12 @@ enum panel_format weight_format(const struct cpu_device *device, const struct we
     const enum quantization quantization = device->device.options.quantization;
     if (w->type == DTYPE_U8)
         return PANEL_MXFP4;
-    if (w->use == WEIGHT_PRECISE || quantization == QUANTIZE_NONE)
+    if (w->use >= WEIGHT_TABLE)
         return panel_format_of(w->type);
+    if (quantization == QUANTIZE_NONE)
+        return w->type == DTYPE_BF16 && device->gemm[PANEL_Q16][1]->input == INPUT_I16
+                   ? PANEL_Q16
+                   : panel_format_of(w->type);
     return quantization == QUANTIZE_Q8 || w->use == WEIGHT_SENSITIVE ? PANEL_Q8 : PANEL_Q4;
 }
 

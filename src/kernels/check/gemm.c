@@ -42,8 +42,9 @@ static void fill_panel(struct gemm_case *c)
         if (source.type == DTYPE_U8)
             ((uint8_t *)values)[i] = c->saturated ? 0x77 : (uint8_t)random_bits(&c->random);
         else if (source.type == DTYPE_F32)
-            ((float *)values)[i] =
-                c->saturated && i % GROUP_INPUTS ? 0 : value; /* one spike rotates to all equal */
+            ((float *)values)[i] = c->saturated && format == PANEL_Q16 ? 0.9998F /* just fills its scale */
+                                   : c->saturated && i % GROUP_INPUTS ? 0 /* one spike rotates to all equal */
+                                                                      : value;
         else
             ((uint16_t *)values)[i] = source.type == DTYPE_F16 ? f32_to_f16(value) : f32_to_bf16(value);
         scales[i] = (uint8_t)(120 + random_below(&c->random, 10));
@@ -59,17 +60,18 @@ static void fill_panel(struct gemm_case *c)
 static double record_value(const struct gemm_kernel *kernel, const void *record, int k, float original,
                            double *tolerance)
 {
+    const int block = kernel->format == PANEL_MXFP4 ? k / MXFP4_BLOCK : 0;
     if (kernel->input == INPUT_I8) {
         const struct i8_record *narrow = record;
-        const double scale = narrow->scale[kernel->format == PANEL_MXFP4 ? k / MXFP4_BLOCK : 0];
+        const double scale = narrow->scale[block];
         *tolerance = 0.501 * scale;
         return scale * narrow->values[k];
     }
     if (kernel->input == INPUT_I16) {
         const struct i16_record *narrow = record;
-        const double scale = narrow->scale[k / MXFP4_BLOCK];
+        const double scale = narrow->scale[block];
         *tolerance = 0.51 * scale;
-        return scale * narrow->values[(k + 1) & 2 ? k ^ 3 : k];
+        return scale * narrow->values[kernel->format == PANEL_MXFP4 && (k + 1) & 2 ? k ^ 3 : k];
     }
     *tolerance = kernel->input == INPUT_BF16 ? fabsf(original) / 256 : 0;
     return kernel->input == INPUT_BF16 ? bf16_to_f32(((const uint16_t *)record)[k])

@@ -4,6 +4,7 @@
 /* Sixteen registers: an integer product needs more of them for its steps, and leaves fewer for sums. */
 enum { FLOAT_TILE_ROWS = 6, FLOAT_TILE_SUMS = 12, WIDENING_TILE_ROWS = 4 };
 enum { I8_TILE_ROWS = 4, I8_TILE_SUMS = 8, I16_TILE_ROWS = 4, I16_TILE_SUMS = 8 };
+enum { Q16_TILE_ROWS = 6, Q16_TILE_SUMS = 12 };
 
 #include "kernels/cpu.h"
 #include "kernels/simd/gemm_float.h"
@@ -50,6 +51,7 @@ const struct gemm_kernel gemm_avx2[] = {
     {"q4_i8_avx2", CPU_AVX2, PANEL_Q4, INPUT_I8, I8_TILE_ROWS, i8_prepare, i8_times_q4},
     {"mxfp4_i8_avx2", CPU_AVX2, PANEL_MXFP4, INPUT_I8, I8_TILE_ROWS, i8_prepare, i8_times_mxfp4},
     {"mxfp4_i16_avx2", CPU_AVX2, PANEL_MXFP4, INPUT_I16, I16_TILE_ROWS, i16_prepare, i16_times_mxfp4},
+    {"q16_i16_avx2", CPU_AVX2, PANEL_Q16, INPUT_I16, Q16_TILE_ROWS, i16_prepare, i16_times_q16},
     {"f32_f32_avx2", CPU_AVX2, PANEL_F32, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_f32},
     {"bf16_f32_avx2", CPU_AVX2, PANEL_BF16, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_bf16},
     {"f16_f32_avx2", CPU_AVX2, PANEL_F16, INPUT_F32, FLOAT_TILE_ROWS, float_prepare, float_times_f16},

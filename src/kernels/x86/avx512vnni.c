@@ -2,6 +2,7 @@
 #include "kernels/x86/avx512.h"
 
 enum { I8_TILE_ROWS = 12, I8_TILE_SUMS = 24, I16_TILE_ROWS = 8, I16_TILE_SUMS = 16 };
+enum { Q16_TILE_ROWS = 12, Q16_TILE_SUMS = 24 };
 
 #include "kernels/cpu.h"
 #include "kernels/simd/gemm_i16.h"
@@ -37,5 +38,6 @@ const struct gemm_kernel gemm_avx512vnni[] = {
     {"mxfp4_i8_avx512vnni", CPU_AVX512_VNNI, PANEL_MXFP4, INPUT_I8, I8_TILE_ROWS, i8_prepare, i8_times_mxfp4},
     {"mxfp4_i16_avx512vnni", CPU_AVX512_VNNI, PANEL_MXFP4, INPUT_I16, I16_TILE_ROWS, i16_prepare,
      i16_times_mxfp4},
+    {"q16_i16_avx512vnni", CPU_AVX512_VNNI, PANEL_Q16, INPUT_I16, Q16_TILE_ROWS, i16_prepare, i16_times_q16},
     {0},
 };

@@ -95,7 +95,7 @@ static void check_packing(enum panel_format format, enum dtype type, int n_outpu
             assert_close(error, 0, tolerance * length);
         }
     }
-    for (int output = 0; format < PANEL_Q8 && output < n_outputs; output++) {
+    for (int output = 0; format < PANEL_Q16 && output < n_outputs; output++) {
         float row[MAX_INPUTS];
         panel_unpack_output(row, format, panel, output, n_inputs);
         assert_memory_equal(row, m.meant[output], n_inputs * sizeof *row);
@@ -130,23 +130,44 @@ static void quantised_formats_err_as_their_bits_allow(void **state)
 {
     (void)state;
     for (enum dtype type = DTYPE_F32; type <= DTYPE_F16; type++) {
+        check_shapes(PANEL_Q16, type, 8.0 / Q16_LENGTH);
         check_shapes(PANEL_Q8, type, 0.012);
         check_shapes(PANEL_Q4, type, 0.2);
     }
+}
+
+static void q16_keeps_every_bit_of_all_but_small_weights(void **state)
+{
+    (void)state;
+    struct matrix m;
+    matrix_fill(&m, DTYPE_BF16, PANEL_OUTPUTS, GROUP_INPUTS);
+    uint8_t *panel = pack(PANEL_Q16, &m.source);
+    float group[GROUP_INPUTS][PANEL_OUTPUTS];
+    panel_unpack_group(group, PANEL_Q16, panel);
+    for (int output = 0; output < PANEL_OUTPUTS; output++) {
+        double length = 0;
+        for (int k = 0; k < GROUP_INPUTS; k++)
+            length = hypot(length, m.meant[output][k]);
+        for (int k = 0; k < GROUP_INPUTS; k++)
+            assert_close(group[k][output], m.meant[output][k],
+                         fabsf(m.meant[output][k]) >= length / 63 ? 0 : length / 32760);
+    }
+    free(panel);
+    free(m.values);
 }
 
 static void zeros_stay_zero_and_broken_weights_stay_broken(void **state)
 {
     (void)state;
     const float values[4][2] = {{0, 0}, {1, NAN}, {INFINITY, 1}, {1e-42F, 0}};
-    for (enum panel_format format = PANEL_Q8; format <= PANEL_Q4; format++) {
+    for (enum panel_format format = PANEL_Q16; format <= PANEL_Q4; format++) {
         uint8_t *panel = pack(format, &(struct panel_source){DTYPE_F32, values, NULL, 4, 2});
         float group[GROUP_INPUTS][PANEL_OUTPUTS];
         panel_unpack_group(group, format, panel);
-        assert_close(unpacked(group, true, 0, 0), 0, 0);
-        assert_false(isfinite(unpacked(group, true, 0, 1)));
-        assert_false(isfinite(unpacked(group, true, 0, 2)));
-        assert_close(unpacked(group, true, 0, 3), 0, 1e-38);
+        assert_close(unpacked(group, panel_is_rotated(format), 0, 0), 0, 0);
+        assert_false(isfinite(unpacked(group, panel_is_rotated(format), 0, 1)));
+        assert_false(isfinite(unpacked(group, panel_is_rotated(format), 0, 2)));
+        assert_close(unpacked(group, panel_is_rotated(format), 0, 3), 0, 1e-38);
         free(panel);
     }
 }
@@ -156,6 +177,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(published_formats_are_kept_exactly),
         cmocka_unit_test(quantised_formats_err_as_their_bits_allow),
+        cmocka_unit_test(q16_keeps_every_bit_of_all_but_small_weights),
         cmocka_unit_test(zeros_stay_zero_and_broken_weights_stay_broken),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
