@@ -1,6 +1,6 @@
 # The front door. CMake does the building, and each target installs what it finds missing.
 #
-#   make          build/cairn and build/libcairn.a
+#   make          build/cairn, and libcairn beside it
 #   make run      answer PROMPT with MODEL (a folder or a hub name)
 #   make test     unit tests, end-to-end tests, and the Arm kernels under qemu
 #   make lint     formatting, clang-tidy, the layers, ruff and mypy

@@ -14,7 +14,7 @@ def ceilings(folder: Path, quantize: str, roofline: dict[str, float]) -> dict[st
     """Tokens a second; None where `roofline` has no figure for the arithmetic that it would take.
 
     Decode reads every active weight once a token. Prefill multiplies by each but the head's, at the
-    int8 rate for quantised weights, and at the better of the float rates for the others.
+    int8 rate for quantised weights, and for the others at the best of f32, BF16 and half the int8 rate.
     """
     text, tensors = read_text_config(folder), read_tensors(folder)
     tensors.setdefault(HEAD, tensors[EMBEDDING])
@@ -34,7 +34,9 @@ def ceilings(folder: Path, quantize: str, roofline: dict[str, float]) -> dict[st
         else:
             float_weights += share * array.size
 
-    float_rate = max(roofline.get("f32_gflops", 0), roofline.get("bf16_gflops", 0))
+    float_rate = max(
+        roofline.get("f32_gflops", 0), roofline.get("bf16_gflops", 0), roofline.get("int8_gops", 0) / 2
+    )
     work = [(float_weights, float_rate), (integer_weights, roofline.get("int8_gops", 0))]
     prefill = None
     if all(rate for weights, rate in work if weights):
