@@ -13,7 +13,9 @@ enum error_code {
     ERR_NOT_FOUND,   /* a file or a model does not exist */
     ERR_CORRUPT,     /* a file is not what it should be */
     ERR_UNSUPPORTED, /* the input is sound, but cairn does not implement it */
-    ERR_NO_ROOM,     /* memory, disk or context is too small */
+    ERR_NO_ROOM,     /* memory or disk is too small */
+    ERR_TOO_LONG,    /* a prompt does not fit the context */
+    ERR_BUSY,        /* there is no room now, but there may be later */
     ERR_IO,          /* the system or the network failed */
     ERR_NUMERIC,     /* the model computed NaN or infinity */
 };

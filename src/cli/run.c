@@ -122,7 +122,7 @@ static bool chat(struct conversation *c, struct error *err)
         if (strcmp(buffer_text(&text), "/clear") == 0) {
             keep_messages(c, n_opening);
         } else if (text.length && !take_turn(c, &text, &failure)) {
-            const bool chat_is_full = failure.code == ERR_NO_ROOM && n_before > n_opening;
+            const bool chat_is_full = failure.code == ERR_TOO_LONG && n_before > n_opening;
             log_error("%s%s", failure.message, chat_is_full ? "; /clear forgets the earlier turns" : "");
             keep_messages(c, n_before);
         }

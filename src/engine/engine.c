@@ -51,6 +51,8 @@ static bool take_logits(struct engine *e, struct sequence *q, int position, floa
     if (!report.in_prompt && job->max_tokens == 0)
         return end_with(q, JOB_OUT_OF_TOKENS);
     float *adjusted = memcpy(e->logits, logits, e->vocab_size * sizeof *logits);
+    if (job->forbid && !report.in_prompt)
+        job->forbid(job, adjusted);
     report.token.id =
         report.in_prompt ? job->prompt[position + 1] : sampler_choose(&q->sampler, adjusted, e->candidates);
     if (report.in_prompt || job->wants_logprobs) {
@@ -113,6 +115,8 @@ static void *run_jobs(void *argument)
         struct sequence q = {.job = job};
         id_list_extend(&q.ids, job->prompt, (size_t)job->n_prompt);
         sampler_init(&q.sampler, job->sampling, e->vocab_size, job->prompt, (size_t)job->n_prompt);
+        if (job->start)
+            job->start(job, 0);
         while (advance(e, &q)) {
         }
         sampler_free(&q.sampler);
@@ -123,8 +127,9 @@ static void *run_jobs(void *argument)
 }
 
 struct engine *engine_open(struct model *m, const struct device *device, const struct budget *budget,
-                           struct error *err)
+                           struct engine_options options, struct error *err)
 {
+    (void)options;
     struct runner *runner = runner_open(m, device, budget, err);
     if (!runner)
         return NULL;
@@ -168,12 +173,28 @@ void engine_close(struct engine *e)
     free(e);
 }
 
-void engine_submit(struct engine *e, struct job *job)
+bool engine_submit(struct engine *e, struct job *const *jobs, size_t n_jobs, struct error *err)
 {
-    job->next = NULL;
+    (void)err;
     pthread_mutex_lock(&e->lock);
-    *e->last = job;
-    e->last = &job->next;
+    for (size_t i = 0; i < n_jobs; i++) {
+        jobs[i]->next = NULL;
+        *e->last = jobs[i];
+        e->last = &jobs[i]->next;
+    }
     pthread_cond_signal(&e->wake);
     pthread_mutex_unlock(&e->lock);
+    return true;
+}
+
+void engine_cancel(struct engine *e, struct job *job)
+{
+    (void)e;
+    job->cancelled = true;
+}
+
+struct engine_stats engine_stats(struct engine *e)
+{
+    (void)e;
+    return (struct engine_stats){0};
 }

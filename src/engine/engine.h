@@ -1,51 +1,41 @@
-/* The engine: takes jobs from any thread, and runs them in steps on a thread of its own. */
+/* The engine: takes jobs from any thread, and runs them together, in steps, on a thread of its own. */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "engine/sampler.h"
+#include "engine/job.h"
 #include "plan/budget.h"
 
-enum { MAX_TOP_LOGPROBS = 20 };
-
-/* Log-probabilities are the model's own, before any bias, penalty, temperature or grammar. */
-struct token_report {
-    struct scored_token token;
-    bool in_prompt;
-    int n_top;
-    struct scored_token top[MAX_TOP_LOGPROBS];
+struct engine_options {
+    int max_waiting;       /* jobs, beyond those that can run at once */
+    const char *cache_dir; /* optional: where prefixes are kept between runs */
+    uint64_t cache_dir_bytes;
 };
 
-enum job_end { JOB_STOPPED, JOB_OUT_OF_TOKENS, JOB_CANCELLED, JOB_FAILED };
-
-/* One sequence to continue. The submitter owns it, and keeps it and its prompt until `finish` is called.
- * The callbacks run on the engine's thread, so they must be quick. */
-struct job {
-    const int32_t *prompt; /* at least one id, all in the vocabulary */
-    int n_prompt;
-    int max_tokens; /* with the prompt, within the budget's context */
-    struct sampling sampling;
-    bool wants_logprobs;
-    bool scores_prompt; /* reports each of the prompt's tokens but the first */
-    int n_top;
-
-    void (*progress)(struct job *job, int n_prompt_done);
-    /* Returns whether to go on. */
-    bool (*take_token)(struct job *job, const struct token_report *report);
-    /* `failure` is NULL unless the job failed. */
-    void (*finish)(struct job *job, enum job_end end, const struct error *failure);
-
-    atomic_bool cancelled; /* any thread may set it */
-    struct job *next;      /* the engine's */
+/* The totals count from the start, and the rest are of this moment. */
+struct engine_stats {
+    int n_running, n_waiting;
+    int n_held_pages, n_cached_pages; /* in use by sequences; kept for later ones */
+    int n_held_slots, n_cached_slots;
+    uint64_t disk_bytes;
+    uint64_t total_prompt_tokens, total_cached_tokens; /* of jobs that have started */
+    uint64_t total_disk_tokens;                        /* read back from the disk */
+    uint64_t total_computed_tokens;                    /* rows of all steps */
+    uint64_t total_generated_tokens, total_steps, total_preemptions, total_disk_errors;
 };
 
 struct engine;
 
 /* Loads the weights. The model and the device must outlive the engine. */
 struct engine *engine_open(struct model *m, const struct device *device, const struct budget *budget,
-                           struct error *err);
+                           struct engine_options options, struct error *err);
 
-/* Every job must have finished. */
+/* Every job must have finished. What is bound for the disk is written first. */
 void engine_close(struct engine *e);
 
-void engine_submit(struct engine *e, struct job *job);
+/* Takes all the jobs, or else none, with ERR_BUSY. An engine with nothing waiting takes any number. */
+bool engine_submit(struct engine *e, struct job *const *jobs, size_t n_jobs, struct error *err);
+
+/* The job finishes once the step that is running has ended. It may have finished already, but must not have
+ * been freed. */
+void engine_cancel(struct engine *e, struct job *job);
+
+struct engine_stats engine_stats(struct engine *e);

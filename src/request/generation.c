@@ -98,7 +98,7 @@ struct generation *generation_start(const struct service *s, const struct reques
         g->parser = reply_parser_new_plain(s->tokenizer, on_text, g);
     pthread_mutex_init(&g->lock, NULL);
     pthread_cond_init(&g->posted, NULL);
-    engine_submit(s->engine, &g->job);
+    engine_submit(s->engine, &(struct job *){&g->job}, 1, &(struct error){0});
     return g;
 }
 
@@ -116,7 +116,7 @@ struct event *generation_next(struct generation *g)
 
 void generation_cancel(struct generation *g)
 {
-    g->job.cancelled = true;
+    engine_cancel(g->service->engine, &g->job);
 }
 
 void generation_free(struct generation *g)

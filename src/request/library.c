@@ -9,10 +9,16 @@
 
 static void export_error(cairn_error *to, const struct error *err)
 {
-    static const char *const kinds[] = {
-        [ERR_USAGE] = "usage",     [ERR_INVALID] = "invalid",         [ERR_NOT_FOUND] = "not_found",
-        [ERR_CORRUPT] = "corrupt", [ERR_UNSUPPORTED] = "unsupported", [ERR_NO_ROOM] = "no_room",
-        [ERR_IO] = "io",           [ERR_NUMERIC] = "numeric"};
+    static const char *const kinds[] = {[ERR_USAGE] = "usage",
+                                        [ERR_INVALID] = "invalid",
+                                        [ERR_NOT_FOUND] = "not_found",
+                                        [ERR_CORRUPT] = "corrupt",
+                                        [ERR_UNSUPPORTED] = "unsupported",
+                                        [ERR_NO_ROOM] = "no_room",
+                                        [ERR_TOO_LONG] = "no_room",
+                                        [ERR_BUSY] = "busy",
+                                        [ERR_IO] = "io",
+                                        [ERR_NUMERIC] = "numeric"};
     if (!to)
         return;
     to->kind = kinds[err->code];

@@ -59,10 +59,10 @@ static bool fit_context(struct request *r, const struct service *s, struct error
                              ? "shorten the prompt, or raise --memory or --max-context"
                              : "shorten the prompt";
     if (r->prompt.count > (size_t)context)
-        return error_set(err, ERR_NO_ROOM, "the prompt has %zu tokens, but the context holds %d; %s",
+        return error_set(err, ERR_TOO_LONG, "the prompt has %zu tokens, but the context holds %d; %s",
                          r->prompt.count, context, remedy);
     if (r->prompt.count + least_reply > (size_t)context)
-        return error_set(err, ERR_NO_ROOM,
+        return error_set(err, ERR_TOO_LONG,
                          "the prompt has %zu tokens and the reply needs %d, but the context holds %d; %s",
                          r->prompt.count, least_reply, context, remedy);
     r->max_tokens = MIN(r->max_tokens, context - (int)r->prompt.count);

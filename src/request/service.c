@@ -11,18 +11,24 @@
 enum {
     DEFAULT_STEP_TOKENS = 512,
     MAX_STEP_TOKENS = 1 << 15,
+    DEFAULT_SEQUENCES = 32,
+    MAX_SEQUENCES = 1 << 10,
+    DEFAULT_QUEUE = 256,
+    MAX_QUEUE = 1 << 14,
     MAX_THREADS = 1 << 10,
     MARGIN_BYTES = 32 << 20, /* for stacks, requests, and the rounding of huge pages */
 };
 
-static uint64_t read_memory(const struct json_fields *f)
+static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
+
+static uint64_t read_size(const struct json_fields *f, const char *key, uint64_t fallback)
 {
-    if (json_is_number(json_member(f->object, "memory")))
-        return (uint64_t)json_field_int(f, "memory", 0, 1, INT64_MAX);
-    const char *text = json_field_string(f, "memory", NULL);
-    uint64_t size_bytes = 0;
+    if (json_is_number(json_member(f->object, key)))
+        return (uint64_t)json_field_int(f, key, 0, 1, INT64_MAX);
+    const char *text = json_field_string(f, key, NULL);
+    uint64_t size_bytes = fallback;
     if (text && (!parse_bytes(text, &size_bytes) || size_bytes == 0))
-        json_field_fail(f, "memory", "is \"%.80s\", but must be a size such as 512M, 6G or 1.5T", text);
+        json_field_fail(f, key, "is \"%.80s\", but must be a size such as 512M, 6G or 1.5T", text);
     return size_bytes;
 }
 
@@ -32,7 +38,7 @@ const char *const service_option_names[] = {
 
 struct service_options service_options_read(const struct json_fields *f)
 {
-    struct service_options o = {.n_sequences = 1};
+    struct service_options o = {.n_sequences = 1, .engine.max_waiting = INT32_MAX};
     json_field_choice(f, "device", 0, (const char *const[]){"cpu", NULL});
     o.device.precision =
         json_field_choice(f, "precision", PRECISION_FAST, (const char *const[]){"fast", "exact", NULL});
@@ -41,9 +47,23 @@ struct service_options service_options_read(const struct json_fields *f)
     o.device.n_threads = (int)json_field_int(f, "threads", machine_cores(""), 1, MAX_THREADS);
     o.revision = json_field_string(f, "revision", NULL);
     o.random_weights = json_field_bool(f, "random_weights", false);
-    o.memory_bytes = read_memory(f);
+    o.memory_bytes = read_size(f, "memory", 0);
     o.context_tokens = (int)json_field_int(f, "max_context", 0, 1, INT32_MAX);
     o.step_tokens = (int)json_field_int(f, "chunk", DEFAULT_STEP_TOKENS, 1, MAX_STEP_TOKENS);
+    return o;
+}
+
+struct service_options service_options_read_serving(const struct json_fields *f)
+{
+    struct service_options o = service_options_read(f);
+    o.n_sequences = (int)json_field_int(f, "max_sequences", DEFAULT_SEQUENCES, 1, MAX_SEQUENCES);
+    o.cache_tokens = (int)json_field_int(f, "cache_tokens", 0, 1, INT32_MAX);
+    o.snapshot_bytes = read_size(f, "snapshot_memory", 0);
+    o.engine.max_waiting = (int)json_field_int(f, "max_queue", DEFAULT_QUEUE, 0, MAX_QUEUE);
+    o.engine.cache_dir = json_field_string(f, "cache_dir", NULL);
+    o.engine.cache_dir_bytes = read_size(f, "cache_dir_size", DEFAULT_CACHE_DIR_BYTES);
+    if (!o.engine.cache_dir && json_member(f->object, "cache_dir_size"))
+        json_field_fail(f, "cache_dir_size", "needs --cache-dir");
     return o;
 }
 
@@ -90,7 +110,8 @@ static bool plan_memory(struct service *s, const struct service_options *o, stru
                          o->context_tokens, longest);
     const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
                                          /* The system's page tables grow with what is mapped. */
-                                         .reserved_bytes = in_use + MARGIN_BYTES + s->memory_bytes / 256,
+                                         .reserved_bytes =
+                                             in_use + o->caller_bytes + MARGIN_BYTES + s->memory_bytes / 256,
                                          .context_tokens = o->context_tokens ? o->context_tokens : longest,
                                          .step_tokens = o->step_tokens,
                                          .n_sequences = o->n_sequences};
@@ -103,6 +124,8 @@ static struct service *open_folder(const char *folder, const struct service_opti
     const struct model_options model_options = {options->random_weights,
                                                 options->device.quantization != QUANTIZE_NONE};
     struct service *s = xcalloc(1, sizeof *s);
+    s->engine_options = options->engine;
+    s->engine_options.cache_dir = options->engine.cache_dir ? xstrdup(options->engine.cache_dir) : NULL;
     s->device = device_new(options->device, err);
     s->model = s->device ? model_open(folder, model_options, err) : NULL;
     const bool ok = s->model && read_generation_config(s, folder, err);
@@ -182,7 +205,7 @@ struct service *service_open(const char *model, const struct service_options *op
 
 bool service_start(struct service *s, struct error *err)
 {
-    s->engine = engine_open(s->model, s->device, &s->budget, err);
+    s->engine = engine_open(s->model, s->device, &s->budget, s->engine_options, err);
     return s->engine != NULL;
 }
 
@@ -194,6 +217,7 @@ void service_close(struct service *s)
     chat_format_close(s->chat);
     tokenizer_close(s->tokenizer);
     model_close(s->model);
+    free((char *)s->engine_options.cache_dir);
     free(s->device);
     free(s);
 }

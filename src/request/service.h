@@ -16,10 +16,17 @@ struct service_options {
     uint64_t memory_bytes; /* 0 for most of what the machine can spare */
     int context_tokens;    /* 0 for the model's */
     int step_tokens, n_sequences;
+    int cache_tokens;        /* in all pages together; 0 leaves it to the budget */
+    uint64_t snapshot_bytes; /* likewise */
+    uint64_t caller_bytes;   /* of the memory, kept for the caller's own use */
+    struct engine_options engine;
 };
 
 /* Reads options named as the flags are, but with underscores. They borrow strings from `fields`. */
 struct service_options service_options_read(const struct json_fields *fields);
+/* The same, with those of a server, and its defaults: max_sequences, max_queue, cache_tokens,
+ * snapshot_memory, cache_dir and cache_dir_size. */
+struct service_options service_options_read_serving(const struct json_fields *fields);
 extern const char *const service_option_names[]; /* ends in NULL */
 
 struct service {
@@ -36,6 +43,7 @@ struct service {
     struct error tokenizer_error, chat_error;
     bool reads_bytes; /* random weights without a tokenizer take a text's bytes as its ids */
 
+    struct engine_options engine_options;
     struct engine *engine; /* once started */
 };
 
