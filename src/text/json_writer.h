@@ -6,6 +6,7 @@
 
 enum json_style {
     JSON_STYLE_SPACED,         /* {"b": 1, "a": [2, 3]} */
+    JSON_STYLE_COMPACT,        /* {"b":1,"a":[2,3]} */
     JSON_STYLE_SORTED_COMPACT, /* {"a":[2,3],"b":1} */
 };
 
