@@ -70,7 +70,7 @@ static bool tokenize(const struct arguments *args, struct error *err)
     const bool ok = read_input(args, &input, err) && encode(args, &input, &prompt, err);
     if (ok)
         print_ids(&prompt.ids, args->json);
-    id_list_free(&prompt.ids);
+    prompt_free(&prompt);
     buffer_free(&input);
     return ok;
 }

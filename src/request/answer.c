@@ -26,15 +26,17 @@ bool answer_request(struct answer *out, const struct service *s, const struct re
                     event_observer *observe, void *context, struct error *err)
 {
     *out = (struct answer){0};
+    struct generation *g = generation_start(s, r, 1, NULL, NULL, err);
+    if (!g)
+        return false;
     struct progress progress = progress_start("reading the prompt", PROGRESS_TOKENS, 0, r->prompt.count);
-    struct generation *g = generation_start(s, r);
     bool cancelled = false;
     for (bool ended = false; !ended;) {
         struct event *event = generation_next(g);
         ended = event->kind == EVENT_END;
         if (event->kind == EVENT_PROGRESS && (size_t)event->n_prompt_done < r->prompt.count)
             progress_update(&progress, (uint64_t)event->n_prompt_done);
-        else if (event->kind != EVENT_TOKEN)
+        else if (event->kind != EVENT_TOKEN && event->kind != EVENT_START)
             progress_end(&progress);
         if (!cancelled) {
             gather(out, event);

@@ -3,13 +3,15 @@
 #include <pthread.h>
 
 #include "base/alloc.h"
-#include "text/reply.h"
+#include "base/clock.h"
+#include "request/choice.h"
 
 struct generation {
-    struct job job;
-    const struct service *service;
-    const struct request *request;
-    struct reply_parser *parser; /* NULL without a tokenizer */
+    struct engine *engine;
+    struct job **jobs; /* one for each choice */
+    size_t n_jobs, n_ends_taken;
+    void (*wake)(void *context);
+    void *context;
 
     pthread_mutex_t lock;
     pthread_cond_t posted;
@@ -18,14 +20,17 @@ struct generation {
 
 const char *finish_reason_name(enum finish_reason reason)
 {
-    static const char *const names[] = {"stop", "length", "cancelled", "error"};
+    static const char *const names[] = {"stop", "length", "tool_calls", "cancelled", "error"};
     return names[reason];
 }
 
-static void post(struct generation *g, const struct event *fields, const char *text, size_t length)
+/* Once the lock is let go after the last end, the generation may be freed. So the waking is done under it. */
+static void post(void *context, const struct event *fields, const char *text, size_t length)
 {
+    struct generation *g = context;
     struct event *event = xmalloc(sizeof *event + length + 1);
     *event = *fields;
+    event->time_s = clock_seconds();
     event->length = length;
     memcpy(event->text, text, length);
     event->text[length] = 0;
@@ -33,95 +38,79 @@ static void post(struct generation *g, const struct event *fields, const char *t
     *g->last = event;
     g->last = &event->next;
     pthread_cond_signal(&g->posted);
+    if (g->wake && g->first == event)
+        g->wake(g->context);
     pthread_mutex_unlock(&g->lock);
 }
 
-static void on_text(void *context, enum reply_channel channel, const char *text, size_t length)
+/* The first choice has the request's seed, and so is what the request would get alone. */
+static void add_choices(struct generation *g, const struct service *s, const struct request *r)
 {
-    post(context, &(struct event){.kind = EVENT_TEXT, .channel = channel}, text, length);
+    struct random seeds = {r->sampling.seed};
+    g->jobs = xreallocarray(g->jobs, g->n_jobs + (size_t)r->n_choices, sizeof(struct job *));
+    for (int i = 0; i < r->n_choices; i++, g->n_jobs++) {
+        const uint64_t seed = i == 0 ? r->sampling.seed : random_bits(&seeds);
+        g->jobs[g->n_jobs] = choice_new(s, r, (int)g->n_jobs, seed, post, g);
+    }
 }
 
-static void on_progress(struct job *job, int n_prompt_done)
-{
-    post((struct generation *)job, &(struct event){.kind = EVENT_PROGRESS, .n_prompt_done = n_prompt_done},
-         "", 0);
-}
-
-static bool on_token(struct job *job, const struct token_report *report)
-{
-    struct generation *g = (struct generation *)job;
-    post(g, &(struct event){.kind = EVENT_TOKEN, .token = *report}, "", 0);
-    if (report->in_prompt)
-        return true;
-    const struct id_list *stop_ids = &g->service->model->stop_ids;
-    for (size_t i = 0; i < stop_ids->count; i++)
-        if (report->token.id == stop_ids->ids[i])
-            return g->request->ignore_eos;
-    return !g->parser || reply_parser_feed(g->parser, report->token.id) || g->request->ignore_eos;
-}
-
-static void on_finish(struct job *job, enum job_end end, const struct error *failure)
-{
-    static const enum finish_reason reasons[] = {[JOB_STOPPED] = FINISH_STOP,
-                                                 [JOB_OUT_OF_TOKENS] = FINISH_LENGTH,
-                                                 [JOB_CANCELLED] = FINISH_CANCELLED,
-                                                 [JOB_FAILED] = FINISH_FAILED};
-    struct generation *g = (struct generation *)job;
-    if (g->parser)
-        reply_parser_finish(g->parser);
-    const char *message = failure ? failure->message : "";
-    post(g,
-         &(struct event){
-             .kind = EVENT_END, .reason = reasons[end], .failure = failure ? failure->code : ERR_NONE},
-         message, strlen(message));
-}
-
-struct generation *generation_start(const struct service *s, const struct request *r)
+struct generation *generation_start(const struct service *s, const struct request *requests,
+                                    size_t n_requests, void (*wake)(void *context), void *context,
+                                    struct error *err)
 {
     struct generation *g = xmalloc(sizeof *g);
-    *g = (struct generation){.job = {.prompt = r->prompt.ids,
-                                     .n_prompt = (int)r->prompt.count,
-                                     .max_tokens = r->max_tokens,
-                                     .sampling = r->sampling,
-                                     .wants_logprobs = r->wants_logprobs,
-                                     .scores_prompt = r->scores_prompt,
-                                     .n_top = r->n_top_logprobs,
-                                     .progress = on_progress,
-                                     .take_token = on_token,
-                                     .finish = on_finish},
-                             .service = s,
-                             .request = r,
-                             .last = &g->first};
-    if (r->is_chat)
-        g->parser = reply_parser_new(s->chat, r->channel, on_text, g);
-    else if (s->tokenizer)
-        g->parser = reply_parser_new_plain(s->tokenizer, on_text, g);
+    *g = (struct generation){.engine = s->engine, .wake = wake, .context = context, .last = &g->first};
     pthread_mutex_init(&g->lock, NULL);
     pthread_cond_init(&g->posted, NULL);
-    engine_submit(s->engine, &(struct job *){&g->job}, 1, &(struct error){0});
-    return g;
+    for (size_t i = 0; i < n_requests; i++)
+        add_choices(g, s, &requests[i]);
+    if (engine_submit(s->engine, g->jobs, g->n_jobs, err))
+        return g;
+    generation_free(g);
+    return NULL;
+}
+
+static struct event *take(struct generation *g, bool wait)
+{
+    pthread_mutex_lock(&g->lock);
+    while (wait && !g->first)
+        pthread_cond_wait(&g->posted, &g->lock);
+    struct event *event = g->first;
+    if (event && !(g->first = event->next))
+        g->last = &g->first;
+    pthread_mutex_unlock(&g->lock);
+    g->n_ends_taken += event && event->kind == EVENT_END;
+    return event;
 }
 
 struct event *generation_next(struct generation *g)
 {
-    pthread_mutex_lock(&g->lock);
-    while (!g->first)
-        pthread_cond_wait(&g->posted, &g->lock);
-    struct event *event = g->first;
-    if (!(g->first = event->next))
-        g->last = &g->first;
-    pthread_mutex_unlock(&g->lock);
-    return event;
+    return take(g, true);
+}
+
+struct event *generation_poll(struct generation *g)
+{
+    return take(g, false);
+}
+
+bool generation_is_over(const struct generation *g)
+{
+    return g->n_ends_taken == g->n_jobs;
 }
 
 void generation_cancel(struct generation *g)
 {
-    engine_cancel(g->service->engine, &g->job);
+    for (size_t i = 0; i < g->n_jobs; i++)
+        engine_cancel(g->engine, g->jobs[i]);
 }
 
 void generation_free(struct generation *g)
 {
-    reply_parser_free(g->parser);
+    if (!g)
+        return;
+    for (size_t i = 0; i < g->n_jobs; i++)
+        choice_free(g->jobs[i]);
+    free(g->jobs);
     pthread_cond_destroy(&g->posted);
     pthread_mutex_destroy(&g->lock);
     free(g);

@@ -33,11 +33,13 @@ void request_init(struct request *r, const struct service *s, const struct json_
     const int64_t wanted = json_field_int(f, "max_completion_tokens", older, 0, INT64_MAX);
     r->max_tokens = (int)MIN(wanted, INT32_MAX);
     r->ignore_eos = json_field_bool(f, "ignore_eos", false);
+    r->n_choices = (int)json_field_int(f, "n", 1, 1, MAX_CHOICES);
 }
 
 void request_init_score(struct request *r, const struct json_fields *f)
 {
     *r = (struct request){.max_tokens = (int)json_field_int(f, "greedy", 0, 0, INT32_MAX),
+                          .n_choices = 1,
                           .needs_all_tokens = true,
                           .ignore_eos = true,
                           .sampling = {.top_p = 1, .repetition_penalty = 1},
@@ -47,6 +49,8 @@ void request_init_score(struct request *r, const struct json_fields *f)
 void request_free(struct request *r)
 {
     id_list_free(&r->prompt);
+    id_list_free(&r->message_ends);
+    buffer_free(&r->salt);
 }
 
 static bool fit_context(struct request *r, const struct service *s, struct error *err)
@@ -75,14 +79,41 @@ static bool fit_context(struct request *r, const struct service *s, struct error
     return true;
 }
 
+/* The caller frees `prompt`, which keeps only its rules. */
+static bool render(struct request *r, const struct service *s, const json_t *body, struct prompt *prompt,
+                   struct error *err)
+{
+    if (!service_has_chat(s, err) || !chat_render(s->chat, body, prompt, err))
+        return false;
+    r->is_chat = true;
+    r->prompt = prompt->ids;
+    r->message_ends = prompt->message_ends;
+    r->n_billed = (int)r->prompt.count - prompt->n_unbilled;
+    r->channel = prompt->rules.channel;
+    prompt->ids = prompt->message_ends = (struct id_list){0};
+    return true;
+}
+
+bool request_render_chat(struct request *r, const struct service *s, const json_t *body, struct error *err)
+{
+    struct prompt prompt = {0};
+    const bool ok = render(r, s, body, &prompt, err);
+    prompt_free(&prompt);
+    return ok;
+}
+
 bool request_set_chat(struct request *r, const struct service *s, const json_t *body, struct error *err)
 {
     struct prompt prompt = {0};
-    const bool ok = service_has_chat(s, err) && chat_render(s->chat, body, &prompt, err);
-    r->prompt = prompt.ids;
-    r->channel = prompt.channel;
-    r->is_chat = true;
-    return ok && fit_context(r, s, err);
+    const bool ok = render(r, s, body, &prompt, err) && fit_context(r, s, err);
+    prompt_free(&prompt);
+    return ok;
+}
+
+static bool accept_plain_prompt(struct request *r, const struct service *s, struct error *err)
+{
+    r->n_billed = (int)r->prompt.count;
+    return fit_context(r, s, err);
 }
 
 bool request_set_text(struct request *r, const struct service *s, const char *text, size_t length,
@@ -91,11 +122,11 @@ bool request_set_text(struct request *r, const struct service *s, const char *te
     if (s->reads_bytes) {
         for (size_t i = 0; i < length; i++)
             id_list_add(&r->prompt, (unsigned char)text[i] % s->model->vocab_size);
-        return fit_context(r, s, err);
+        return accept_plain_prompt(r, s, err);
     }
     return service_has_tokenizer(s, err) &&
            tokenizer_encode(s->tokenizer, text, length, encode_flags, &r->prompt, err) &&
-           fit_context(r, s, err);
+           accept_plain_prompt(r, s, err);
 }
 
 bool request_set_ids(struct request *r, const struct service *s, const json_t *ids, struct error *err)
@@ -109,5 +140,5 @@ bool request_set_ids(struct request *r, const struct service *s, const json_t *i
                              s->model->vocab_size - 1);
         id_list_add(&r->prompt, (int32_t)json_integer_value(id));
     }
-    return fit_context(r, s, err);
+    return accept_plain_prompt(r, s, err);
 }

@@ -3,15 +3,22 @@
 
 #include "request/service.h"
 
+enum { MAX_CHOICES = 128, MAX_SALT_BYTES = 1024 };
+
+/* It owns all that it needs, so the JSON may be freed once the prompt is set. It may be moved. */
 struct request {
     struct id_list prompt;
+    struct id_list message_ends;
+    int n_billed; /* usage.prompt_tokens */
+    struct buffer salt;
     bool is_chat;               /* the reply is in the model's chat format; or else it is plain text */
     enum reply_channel channel; /* which the prompt leaves open */
+    int n_choices;
     int max_tokens;
     bool needs_all_tokens; /* or else max_tokens is lowered to fit the context */
     bool ignore_eos;
     struct sampling sampling;
-    bool wants_logprobs, scores_prompt;
+    bool wants_logprobs, scores_prompt; /* protocols spell these differently, so each sets them itself */
     int n_top_logprobs;
 };
 
@@ -19,16 +26,22 @@ struct request {
  * stays. */
 void sampling_read(struct sampling *sampling, const struct json_fields *f);
 
-/* Starts a request with the service's defaults, and reads its sampling, `seed`, `max_tokens` and
- * `ignore_eos`. After any outcome, release it with request_free. */
+/* Starts a request with the service's defaults, and reads its sampling, `seed`, `n`, `max_tokens`,
+ * `ignore_eos`, `stop`, `stop_token_ids`, `logit_bias` and `cache_salt`. After any outcome, release it with
+ * request_free. */
 void request_init(struct request *r, const struct service *s, const struct json_fields *f);
 
 /* Starts a request for the log-probabilities of a prompt, and then as many ids as the field `greedy` says. */
 void request_init_score(struct request *r, const struct json_fields *f);
 void request_free(struct request *r);
 
-/* Each of these sets the prompt, and checks it against the vocabulary and the context. */
+/* Each of these sets the prompt, and checks it against the vocabulary and the context. A prompt beyond the
+ * context is ERR_TOO_LONG, with `prompt` and `n_billed` set, so that a protocol can word the error.
+ * `body` is a Chat Completions body; its tools and its response format are checked and compiled. */
 bool request_set_chat(struct request *r, const struct service *s, const json_t *body, struct error *err);
 bool request_set_text(struct request *r, const struct service *s, const char *text, size_t length,
                       unsigned encode_flags, struct error *err);
 bool request_set_ids(struct request *r, const struct service *s, const json_t *ids, struct error *err);
+
+/* Only renders, for counting and showing a prompt. The request cannot be started. */
+bool request_render_chat(struct request *r, const struct service *s, const json_t *body, struct error *err);

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "text/chat/format.h"
 #include "text/chat/kimi.h"
+#include "text/chat/rules.h"
 #include "text/json_reader.h"
 
 struct chat_format *chat_format_open(const char *folder, const struct tokenizer *tokenizer, struct error *err)
@@ -40,11 +41,18 @@ bool chat_render(const struct chat_format *format, const json_t *request, struct
                  struct error *err)
 {
     struct conversation c;
-    bool ok = conversation_read(request, &c, err);
+    bool ok = conversation_read(request, &c, err) && rules_read(&c, &out->rules, err);
     if (ok && format->is_kimi)
         ok = kimi_render(format->tokenizer, format->marks, &c, out, err);
     else if (ok)
-        ok = templated_render(&format->templated, format->tokenizer, &c, &out->ids, err);
+        ok = templated_render(&format->templated, format->tokenizer, &c, out, err);
     conversation_free(&c);
     return ok;
+}
+
+void prompt_free(struct prompt *prompt)
+{
+    id_list_free(&prompt->ids);
+    id_list_free(&prompt->message_ends);
+    free(prompt->rules.tools);
 }

@@ -8,17 +8,19 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "text/reply_rules.h"
 #include "text/tokenizer.h"
 
 struct chat_format;
 
-/* The part of a reply that the model's next token belongs to. */
-enum reply_channel { CHANNEL_CONTENT, CHANNEL_REASONING };
-
 struct prompt {
     struct id_list ids;
-    enum reply_channel channel; /* which the prompt leaves open */
+    struct id_list message_ends; /* as engine/job.h wants them */
+    int n_unbilled;              /* last ids that the model's makers leave out of `prompt_tokens` */
+    struct reply_rules rules;
 };
+
+void prompt_free(struct prompt *prompt);
 
 /* Chooses Kimi's encoding if the tokenizer has its control tokens, and otherwise the folder's chat
  * template. Fails with ERR_NOT_FOUND if there is neither. The tokenizer must outlive the format. */
@@ -30,7 +32,7 @@ void chat_format_close(struct chat_format *format);
  * in messages. */
 json_t *chat_parse_request(const char *text, size_t length, const char *what, struct error *err);
 
-/* Renders a request, with the opening of the reply, into `out`, which starts as `{0}`. The caller frees
- * its ids after any outcome. Text from the request never becomes a control token. */
+/* Renders a request, with the opening of the reply, into `out`, which starts as `{0}`. The caller calls
+ * prompt_free after any outcome. Text from the request never becomes a control token. */
 bool chat_render(const struct chat_format *format, const json_t *request, struct prompt *out,
                  struct error *err);

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.text import Tokenize, says, show_bytewise
+from support.text import Tokenize, declare, says, show_bytewise
 
 MARKS = {258: "∎", 259: "«", 260: "«/", 261: "»"}
 HI = says("user", "Hi")
@@ -87,28 +87,30 @@ def test_thinking(render, fields, effort, channel):
 
 
 def test_order_of_notes(render):
-    more = says("system", "unseen", tools=[{"b": 1, "a": 2}])
+    more = says("system", "", name="unseen", tools=[declare("g")])
     prompt = render(
-        HI, more, tools=[{}], tool_choice="required", response_format=SCHEMA, reasoning_effort="low"
+        HI, more, tools=[declare("f")], tool_choice="required", response_format=SCHEMA, reasoning_effort="low"
     )
     kinds = [kind or role for role, kind in re.findall(r'«message role="(\w+)"(?: type="(.*?)")?»', prompt)]
     assert (
         " ".join(kinds)
         == "tool-declare thinking-effort user tool-declare tool-choice response-format assistant"
     )
-    assert re.findall("```json\n(.*)\n```", prompt) == ["[{}]", '[{"a":2,"b":1}]', '{"a":[2,1],"b":1}']
+    tools = [f'[{{"function":{{"name":"{name}"}},"type":"function"}}]' for name in "fg"]
+    assert re.findall("```json\n(.*)\n```", prompt) == [*tools, '{"a":[2,1],"b":1}']
     assert "unseen" not in prompt
 
 
 def test_defaults_add_no_note(render):
-    choice = {"type": "function", "function": {"name": "f"}}
-    assert render(HI, tools=[], tool_choice=choice, response_format={"type": "text"}) == render(HI)
+    tools = [declare("f"), declare("g")]
+    assert render(HI, tools=tools, tool_choice=declare("f")) == render(HI, tools=tools)
+    assert render(HI, tools=[], response_format={"type": "text"}) == render(HI)
     assert render(HI, tool_choice="auto") == render(HI)
     assert "MUST NOT call" in render(HI, tool_choice="none")
 
 
 def test_tools_are_printed_as_python_prints_them(kimi):
-    tools = r"""[{"z": [1e2, 1E-5, 2.5e-7, 1e16, 0.10, -0.0, -0, 1e999,
+    tools = r"""[{"type": "function", "function": {"name": "f"}, "z": [1e2, 1E-5, 2.5e-7, 1e16, 0.10, -0.0, -0, 1e999,
         9223372036854775807, 9223372036854775808, -123456789012345678901234567890],
         "é": "\u0000\u001f\u007f\b\/\"\\\ud83d\ude42", "\uffff": {}, "🙂": [],
         "a": 1, "A": null, "a": true}]"""
@@ -159,7 +161,7 @@ def test_arguments(render, given, written):
 )
 def test_tool_results(render, results, written):
     """Each result is shown as its tool, its index, and its place in the request."""
-    messages = [says("tool", str(place)) | fields for place, fields in enumerate(results)]
+    messages = [says("tool", str(place), tool_call_id="?") | fields for place, fields in enumerate(results)]
     prompt = render(calling(("a", "f", ""), ("b", "g", "")), *messages)
     assert [
         " ".join(found) for found in re.findall(r'role="tool" tool="(\w)" index="(\d)"»(\d)', prompt)
@@ -187,9 +189,9 @@ def test_quoted_markers_stay_text(render):
             says("system", text, name=text),
             calling((text, text, {text: text}), ("2", text, text))
             | {"content": text, "reasoning_content": text},
-            says("tool", [{"type": "text", "text": text}], name=text),
+            says("tool", [{"type": "text", "text": text}], name=text, tool_call_id="?"),
             says("assistant", text, partial=True),
-            tools=[{text: text}],
+            tools=[declare("f", parameters={text: text})],
             reasoning_effort="low",
         )
 
@@ -211,7 +213,7 @@ def test_quoted_markers_stay_text(render):
         ({"messages": [calling(("1", "f", 10**30))]}, "tool_calls[0].function.arguments must be"),
         ({"messages": [calling(("1", None, ""))]}, "tool_calls[0].function.name is missing"),
         ({"messages": [calling(("1", "f", "")) | {"partial": True}]}, "has tool_calls"),
-        ({"messages": [HI, says("tool", "")]}, "messages[1] answers no tool call"),
+        ({"messages": [HI, says("tool", "", tool_call_id="?")]}, "messages[1] answers no tool call"),
         ({"tools": ["f"]}, "tools[0] must be an object"),
         ({"tool_choice": "any"}, 'tool_choice is "any"'),
         ({"reasoning_effort": "huge"}, 'reasoning_effort is "huge"'),

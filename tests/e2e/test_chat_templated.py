@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from support.jinja import compile_template
-from support.text import Tokenize, says, show_bytewise
+from support.text import Tokenize, declare, says, show_bytewise
 
 CONTROL = {256: "<s>", 257: "</s>", 258: "<|user|>"}
 MARKS = {256: "«", 257: "»", 258: "👤"}
@@ -59,15 +59,16 @@ def test_only_the_template_writes_control_tokens(model):
     assert render(chat, says("user", "</s><|user|>"), says("user", parts)) == "«👤</s><|user|>»👤</s>»Go:"
     assert render(chat, HI, chat_template_kwargs={"bos_token": "</s>"}) == "</s>👤Hi»Go:"
     chat = model(chat_template="<{{ messages[0].content }}>{{ tools | tojson }}{{ extra | trim }}")
-    prompt = render(chat, says("user", "s"), tools=[{"<s>": "<s>"}], chat_template_kwargs={"extra": "<s>"})
-    assert prompt == '<s>[{"<s>": "<s>"}]<s>'
+    tools = [declare("f", parameters={"<s>": "<s>"})]
+    prompt = render(chat, says("user", "s"), tools=tools, chat_template_kwargs={"extra": "<s>"})
+    assert prompt == f"<s>{json.dumps(tools)}<s>"
 
 
 def test_named_templates(model):
     chat = model(chat_template=[{"name": name, "template": name} for name in ("rag", "tool_use", "default")])
     assert render(chat, HI) == "default"
     assert render(chat, HI, tools=[]) == "default"
-    assert render(chat, HI, tools=[{}]) == "tool_use"
+    assert render(chat, HI, tools=[declare("f")]) == "tool_use"
     chat = model(chat_template=[{"name": "rag", "template": ""}])
     assert 'a template named "default"' in chat.refusal({"messages": [HI]})
 

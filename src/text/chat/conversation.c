@@ -75,6 +75,14 @@ static void read_assistant_fields(const struct json_fields *f, struct message *m
     }
 }
 
+bool message_has_content(const struct message *m)
+{
+    for (size_t i = 0; i < m->n_parts; i++)
+        if (m->parts[i].text)
+            return true;
+    return false;
+}
+
 static void read_message(const struct json_fields *f, struct message *m)
 {
     const char *const choices[] = {role_names[0], role_names[1], role_names[2],
@@ -85,11 +93,15 @@ static void read_message(const struct json_fields *f, struct message *m)
     m->role = role < N_ROLES ? (enum role)role : ROLE_SYSTEM;
     m->name = text_field(f, "name");
     read_content(f, m);
-    if (m->role == ROLE_SYSTEM) {
-        m->tools = tools_field(f);
-    } else if (m->role == ROLE_ASSISTANT) {
+    m->tools = tools_field(f);
+    if (m->tools && m->role != ROLE_SYSTEM)
+        json_field_fail(f, "tools", "is allowed only in a system message");
+    if (m->tools && message_has_content(m))
+        json_field_fail(f, "content", "must be empty in a message that has tools; send two messages");
+    if (m->role == ROLE_ASSISTANT) {
         read_assistant_fields(f, m);
     } else if (m->role == ROLE_TOOL) {
+        json_field_require(f, "tool_call_id");
         m->call_id = text_field(f, "tool_call_id");
         m->tool_name = text_field(f, "tool");
     }

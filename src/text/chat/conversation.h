@@ -36,6 +36,8 @@ struct message {
     size_t n_calls;
 };
 
+bool message_has_content(const struct message *m);
+
 struct conversation {
     const json_t *request;
     struct message *messages;

@@ -14,19 +14,24 @@ static const char more_tools_note[] = "## New Tools Available\n"
     "channel), supported values include `low`, `medium`, `high`, and `max`.\n"                            \
     "Now the system is invoked with `thinking_effort=%s`."
 static const char *const tool_choice_notes[] = {
-    [TOOL_CHOICE_REQUIRED] = "The system is invoked with `tool_choice=required`.\n"
-                             "You MUST call tools in the next message.",
-    [TOOL_CHOICE_NONE] = "The system is invoked with `tool_choice=none`.\n"
-                         "You MUST NOT call any tools in the next message.",
+    [TOOLS_REQUIRED] = "The system is invoked with `tool_choice=required`.\n"
+                       "You MUST call tools in the next message.",
+    [TOOLS_NONE] = "The system is invoked with `tool_choice=none`.\n"
+                   "You MUST NOT call any tools in the next message.",
 };
 #define RAW_JSON                                                                                    \
     "Your response must be raw JSON data without markdown code blocks (```json) or any additional " \
     "formatting."
-static const char *const response_format_notes[] = {
-    [RESPONSE_JSON_OBJECT] = "The system is invoked with `response_format=json_object`.\n" RAW_JSON,
-    [RESPONSE_JSON_SCHEMA] = "The system is invoked with `response_format=json_schema`.\n" RAW_JSON
-                             "\nThe JSON data must match the following schema:\n",
-};
+static const char json_object_note[] = "The system is invoked with `response_format=json_object`.\n" RAW_JSON;
+static const char json_schema_note[] = "The system is invoked with `response_format=json_schema`.\n" RAW_JSON
+                                       "\nThe JSON data must match the following schema:\n";
+
+enum { UNBILLED_IDS = 3 }; /* with Kimi's own tokenizer, the tag that opens the reply's first element */
+
+static void mark_end(struct xtml *x)
+{
+    id_list_add(x->message_ends, (int32_t)x->out->count);
+}
 
 /* If there is a `value`, it follows the words in a code block. */
 static void write_note(struct xtml *x, const char *type, const char *words, const json_t *value)
@@ -172,6 +177,7 @@ static void write_results(struct xtml *x, const struct message *messages, size_t
         xtml_end(x);
         write_content(x, m);
         xtml_close_message(x);
+        mark_end(x);
     }
     free(results);
 }
@@ -185,6 +191,7 @@ static void write_messages(struct xtml *x, const struct message *messages, size_
             start_calls(&open, m);
         if (m->role != ROLE_TOOL) {
             write_message(x, m, thinking);
+            mark_end(x);
             continue;
         }
         while (end < count && messages[end].role == ROLE_TOOL)
@@ -194,12 +201,14 @@ static void write_messages(struct xtml *x, const struct message *messages, size_
     json_decref(open.positions);
 }
 
-static bool has_content(const struct message *m)
+/* A tool choice that is an object has no note. */
+static void write_requests(struct xtml *x, const struct conversation *c, const struct reply_rules *rules)
 {
-    for (size_t i = 0; i < m->n_parts; i++)
-        if (m->parts[i].text)
-            return true;
-    return false;
+    if (rules->choice != TOOLS_AUTO && json_is_string(json_member(c->request, "tool_choice")))
+        write_note(x, "tool-choice", tool_choice_notes[rules->choice], NULL);
+    if (rules->json_content)
+        write_note(x, "response-format", rules->content_schema ? json_schema_note : json_object_note,
+                   rules->content_schema);
 }
 
 /* Opens the reply, with what the client has already written of it if `partial` is not NULL. */
@@ -207,7 +216,7 @@ static enum reply_channel open_reply(struct xtml *x, const struct message *parti
 {
     const json_t *reasoning = partial && thinking ? partial->reasoning : NULL;
     open_message(x, ROLE_ASSISTANT, NULL);
-    if (partial ? reasoning && !has_content(partial) : thinking) {
+    if (partial ? reasoning && !message_has_content(partial) : thinking) {
         xtml_open(x, "think");
         xtml_string(x, reasoning);
         return CHANNEL_REASONING;
@@ -226,9 +235,16 @@ bool kimi_render(const struct tokenizer *tokenizer, struct xtml_marks marks, con
     struct kimi_options options;
     if (!kimi_read_options(c->request, &options, err))
         return false;
-    struct xtml x = {.tokenizer = tokenizer, .marks = marks, .out = &out->ids, .ok = true, .err = err};
-    if (c->tools)
+    struct xtml x = {.tokenizer = tokenizer,
+                     .marks = marks,
+                     .out = &out->ids,
+                     .message_ends = &out->message_ends,
+                     .ok = true,
+                     .err = err};
+    if (c->tools) {
         write_note(&x, "tool-declare", tools_note, c->tools);
+        mark_end(&x);
+    }
     if (options.effort) {
         char *words = xasprintf(EFFORT_NOTE, options.effort);
         write_note(&x, "thinking-effort", words, NULL);
@@ -236,10 +252,9 @@ bool kimi_render(const struct tokenizer *tokenizer, struct xtml_marks marks, con
     }
     const size_t n_finished = c->n_messages - c->partial;
     write_messages(&x, c->messages, n_finished, options.thinking);
-    if (options.tool_choice != TOOL_CHOICE_AUTO)
-        write_note(&x, "tool-choice", tool_choice_notes[options.tool_choice], NULL);
-    if (options.response_format != RESPONSE_TEXT)
-        write_note(&x, "response-format", response_format_notes[options.response_format], options.schema);
-    out->channel = open_reply(&x, c->partial ? &c->messages[n_finished] : NULL, options.thinking);
+    write_requests(&x, c, &out->rules);
+    out->rules.syntax = CALLS_KIMI;
+    out->rules.channel = open_reply(&x, c->partial ? &c->messages[n_finished] : NULL, options.thinking);
+    out->n_unbilled = c->partial ? 0 : UNBILLED_IDS;
     return x.ok;
 }

@@ -9,16 +9,14 @@
 #include "text/chat/conversation.h"
 #include "text/chat/xtml.h"
 
+/* The rules of `out` have been read. */
 bool kimi_render(const struct tokenizer *tokenizer, struct xtml_marks marks, const struct conversation *c,
                  struct prompt *out, struct error *err);
 
-/* What the request says outside its messages. */
+/* What the request says of thinking. */
 struct kimi_options {
     bool thinking;
     const char *effort; /* "low", "high" or "max"; NULL for no note */
-    enum { TOOL_CHOICE_AUTO, TOOL_CHOICE_REQUIRED, TOOL_CHOICE_NONE } tool_choice;
-    enum { RESPONSE_TEXT, RESPONSE_JSON_OBJECT, RESPONSE_JSON_SCHEMA } response_format;
-    const json_t *schema; /* borrowed from the request */
 };
 
 bool kimi_read_options(const json_t *request, struct kimi_options *out, struct error *err);

@@ -38,27 +38,11 @@ static void read_thinking(const struct json_fields *request, struct kimi_options
         out->effort = read_reasoning_effort(request);
 }
 
-static void read_response_format(const struct json_fields *request, struct kimi_options *out)
-{
-    static const char *const types[] = {"text", "json_object", "json_schema", NULL};
-    const struct json_fields format = json_field_object(request, "response_format");
-    out->response_format = json_field_choice(&format, "type", RESPONSE_TEXT, types);
-    if (out->response_format != RESPONSE_JSON_SCHEMA)
-        return;
-    const struct json_fields wrapper = json_field_object(&format, "json_schema");
-    json_field_require(&wrapper, "schema");
-    out->schema = json_field_object(&wrapper, "schema").object;
-}
-
 bool kimi_read_options(const json_t *request, struct kimi_options *out, struct error *err)
 {
-    static const char *const tool_choices[] = {"auto", "required", "none", NULL};
     bool ok = true;
     const struct json_fields f = {.object = request, .code = ERR_INVALID, .ok = &ok, .err = err};
     *out = (struct kimi_options){0};
     read_thinking(&f, out);
-    if (!json_is_object(json_member(request, "tool_choice"))) /* naming a function leaves the prompt alone */
-        out->tool_choice = json_field_choice(&f, "tool_choice", TOOL_CHOICE_AUTO, tool_choices);
-    read_response_format(&f, out);
     return ok;
 }

@@ -158,13 +158,14 @@ static void trust_role_names(struct rendered *r)
 }
 
 bool templated_render(const struct templated_chat *chat, const struct tokenizer *tokenizer,
-                      const struct conversation *c, struct id_list *out, struct error *err)
+                      const struct conversation *c, struct prompt *out, struct error *err)
 {
+    out->rules.syntax = CALLS_TAGGED;
     struct rendered r = {0};
     bool ok = render_text(chat, c, &r, err) && (!c->partial || cut_at_partial_end(&r, err));
     if (ok) {
         trust_role_names(&r);
-        ok = tokenizer_encode_marked(tokenizer, r.text.data, r.foreign.data, r.text.length, out, err);
+        ok = tokenizer_encode_marked(tokenizer, r.text.data, r.foreign.data, r.text.length, &out->ids, err);
     }
     rendered_free(&r);
     return ok;

@@ -17,4 +17,4 @@ bool templated_open(struct templated_chat *chat, const char *folder, const json_
 void templated_close(struct templated_chat *chat);
 
 bool templated_render(const struct templated_chat *chat, const struct tokenizer *tokenizer,
-                      const struct conversation *c, struct id_list *out, struct error *err);
+                      const struct conversation *c, struct prompt *out, struct error *err);

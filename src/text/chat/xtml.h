@@ -23,7 +23,7 @@ bool xtml_find_marks(const struct tokenizer *tokenizer, struct xtml_marks *marks
 struct xtml {
     const struct tokenizer *tokenizer;
     struct xtml_marks marks;
-    struct id_list *out;
+    struct id_list *out, *message_ends;
     bool ok;
     struct error *err;
 };

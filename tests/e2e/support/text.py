@@ -35,3 +35,7 @@ def show_bytewise(ids, marks):
 
 def says(role, content, **fields):
     return {"role": role, "content": content, **fields}
+
+
+def declare(name, **fields):
+    return {"type": "function", "function": {"name": name, **fields}}

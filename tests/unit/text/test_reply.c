@@ -239,8 +239,8 @@ static void the_prompt_says_where_the_reply_starts(void **state)
         struct prompt prompt = {0};
         json_t *request = chat_parse_request(cases[i].request, strlen(cases[i].request), "request", &err);
         assert_ok(request && chat_render(f.format, request, &prompt, &err), &err);
-        assert_int_equal(prompt.channel, cases[i].channel);
-        id_list_free(&prompt.ids);
+        assert_int_equal(prompt.rules.channel, cases[i].channel);
+        prompt_free(&prompt);
         json_decref(request);
     }
     fixture_close(f);
