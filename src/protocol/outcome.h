@@ -26,3 +26,6 @@ struct outcome {
 
 void outcome_take(struct outcome *o, const struct event *event);
 void outcome_free(struct outcome *o);
+
+/* Whether it has ended, and neither failed nor was cancelled. */
+bool outcome_succeeded(const struct outcome *o);

@@ -1,9 +1,16 @@
 #include "protocol/protocol.h"
 
 #include "protocol/fault.h"
+#include "protocol/openai/endpoints.h"
 #include "protocol/wire.h"
 
 const struct endpoint *const endpoints[] = {
+    &chat_completions_endpoint,
+    &text_completions_endpoint,
+    &model_list_endpoint,
+    &model_endpoint,
+    &tokenize_endpoint,
+    &detokenize_endpoint,
     NULL,
 };
 
