@@ -40,7 +40,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson oniguruma libutf8proc libcurl libcrypto)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson oniguruma libutf8proc libcurl libcrypto
+    libssl libevent libevent_openssl libevent_pthreads)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)

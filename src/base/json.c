@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/units.h"
 
 json_t *json_parse_object(const char *text, size_t length, const char *what, struct error *err)
 {
@@ -182,4 +183,15 @@ int json_field_choice(const struct json_fields *f, const char *key, int fallback
                     buffer_text(&list));
     buffer_free(&list);
     return fallback;
+}
+
+uint64_t json_field_size(const struct json_fields *f, const char *key, uint64_t fallback)
+{
+    if (json_is_number(json_member(f->object, key)))
+        return (uint64_t)json_field_int(f, key, 0, 1, INT64_MAX);
+    const char *text = json_field_string(f, key, NULL);
+    uint64_t size_bytes = fallback;
+    if (text && (!parse_bytes(text, &size_bytes) || size_bytes == 0))
+        json_field_fail(f, key, "is \"%.80s\", but must be a size such as 512M, 6G or 1.5T", text);
+    return size_bytes;
 }

@@ -50,6 +50,9 @@ const char *json_field_string(const struct json_fields *f, const char *key, cons
 const json_t *json_field_array(const struct json_fields *f, const char *key);
 struct json_fields json_field_object(const struct json_fields *f, const char *key);
 
+/* A positive number of bytes, or a text that parse_bytes takes. */
+uint64_t json_field_size(const struct json_fields *f, const char *key, uint64_t fallback);
+
 /* Item `index` of the array `key`, which must be an object. */
 struct json_fields json_field_item(const struct json_fields *f, const char *key, size_t index);
 

@@ -29,8 +29,8 @@ struct command {
     bool (*run)(const struct arguments *args, struct error *err);
 };
 
-extern const struct command run_command, pull_command, tokenize_command, score_command, bench_command,
-    doctor_command;
+extern const struct command serve_command, run_command, pull_command, tokenize_command, score_command,
+    bench_command, doctor_command;
 
 /* Parses what follows the command's name. After any outcome, the caller releases args->flags. */
 bool arguments_parse(const struct command *command, int argc, char **argv, struct arguments *args,

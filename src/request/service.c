@@ -21,17 +21,6 @@ enum {
 
 static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
 
-static uint64_t read_size(const struct json_fields *f, const char *key, uint64_t fallback)
-{
-    if (json_is_number(json_member(f->object, key)))
-        return (uint64_t)json_field_int(f, key, 0, 1, INT64_MAX);
-    const char *text = json_field_string(f, key, NULL);
-    uint64_t size_bytes = fallback;
-    if (text && (!parse_bytes(text, &size_bytes) || size_bytes == 0))
-        json_field_fail(f, key, "is \"%.80s\", but must be a size such as 512M, 6G or 1.5T", text);
-    return size_bytes;
-}
-
 const char *const service_option_names[] = {
     "device",         "precision", "quantize",    "threads", "revision",
     "random_weights", "memory",    "max_context", "chunk",   NULL};
@@ -47,7 +36,7 @@ struct service_options service_options_read(const struct json_fields *f)
     o.device.n_threads = (int)json_field_int(f, "threads", machine_cores(""), 1, MAX_THREADS);
     o.revision = json_field_string(f, "revision", NULL);
     o.random_weights = json_field_bool(f, "random_weights", false);
-    o.memory_bytes = read_size(f, "memory", 0);
+    o.memory_bytes = json_field_size(f, "memory", 0);
     o.context_tokens = (int)json_field_int(f, "max_context", 0, 1, INT32_MAX);
     o.step_tokens = (int)json_field_int(f, "chunk", DEFAULT_STEP_TOKENS, 1, MAX_STEP_TOKENS);
     return o;
@@ -58,10 +47,10 @@ struct service_options service_options_read_serving(const struct json_fields *f)
     struct service_options o = service_options_read(f);
     o.n_sequences = (int)json_field_int(f, "max_sequences", DEFAULT_SEQUENCES, 1, MAX_SEQUENCES);
     o.cache_tokens = (int)json_field_int(f, "cache_tokens", 0, 1, INT32_MAX);
-    o.snapshot_bytes = read_size(f, "snapshot_memory", 0);
+    o.snapshot_bytes = json_field_size(f, "snapshot_memory", 0);
     o.engine.max_waiting = (int)json_field_int(f, "max_queue", DEFAULT_QUEUE, 0, MAX_QUEUE);
     o.engine.cache_dir = json_field_string(f, "cache_dir", NULL);
-    o.engine.cache_dir_bytes = read_size(f, "cache_dir_size", DEFAULT_CACHE_DIR_BYTES);
+    o.engine.cache_dir_bytes = json_field_size(f, "cache_dir_size", DEFAULT_CACHE_DIR_BYTES);
     if (!o.engine.cache_dir && json_member(f->object, "cache_dir_size"))
         json_field_fail(f, "cache_dir_size", "needs --cache-dir");
     return o;

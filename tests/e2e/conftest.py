@@ -14,6 +14,7 @@ import pytest
 
 from accuracy import SMOLLM2, TINY_K31
 from support.program import ROOT, Program
+from support.server import Server
 
 BUILD = ROOT / os.environ.get("CAIRN_BUILD", "build")
 
@@ -67,6 +68,18 @@ def tiny_k3(tmp_path_factory):
     del config["text_config"]["dsa_config"]
     (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_server(cairn, tiny_k31):
+    with Server(cairn, tiny_k31) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def smol_server(cairn, smollm2):
+    with Server(cairn, smollm2) as server:
+        yield server
 
 
 @functools.cache

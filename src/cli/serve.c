@@ -1,0 +1,135 @@
+/* `cairn serve`: turns flags into the server's options. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/environment.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/utf8.h"
+#include "cli/model_flags.h"
+#include "server/server.h"
+
+enum { DEFAULT_PORT = 8080, DEFAULT_BODY_BYTES = 128 << 20, DAY_S = 86400 };
+
+static const struct flag serve_flags[] = {
+    {"host", "ADDRESS", "where to listen (default: 127.0.0.1)"},
+    {"port", "N", "default: 8080; 0 takes any free one"},
+    {"api-key", "KEY", "the key that clients must send (default: CAIRN_API_KEY)"},
+    {"allow-no-key", NULL, "listen beyond loopback although there is no key"},
+    {"allow-origin", "LIST", "origins whose web pages may call the server, or *"},
+    {"allow-host", "LIST", "other names by which a keyless server on loopback is reached"},
+    {"tls-cert", "FILE", "serve HTTPS with this PEM certificate chain"},
+    {"tls-key", "FILE", "its private key (default: in the same file)"},
+    {"model-name", "NAME", "what clients see (default: the hub name or the folder's)"},
+    {"max-body", "SIZE", "the largest request body (default: 128M)"},
+    {"request-memory", "SIZE", "for requests being read (default: up to an eighth of the memory)"},
+    {"keep-alive", "X", "seconds of silence before a stream gets an empty event (default: 10)"},
+    {"idle-timeout", "X", "seconds that a client may neither send nor read (default: 75)"},
+    {"drain-timeout", "X", "seconds for replies to finish after SIGTERM (default: 25)"},
+    {"max-sequences", "N", "sequences that run at once (default: 32)"},
+    {"max-queue", "N", "sequences that may wait; more get status 429 (default: 256)"},
+    {"cache-tokens", "N", "tokens that the cache holds in memory"},
+    {"snapshot-memory", "SIZE", "for snapshots of recurrent state"},
+    {"cache-dir", "FOLDER", "keep the prefix cache on disk too, and across restarts"},
+    {"cache-dir-size", "SIZE", "the most to keep there (default: 64G)"},
+    {0},
+};
+
+static void print_address(const char *url, const struct service *service)
+{
+    (void)service;
+    printf("cairn is ready at %s\n", url);
+    fflush(stdout);
+}
+
+static void print_address_as_json(const char *url, const struct service *service)
+{
+    const struct budget *b = &service->budget;
+    print_json(json_pack("{s:s, s:i, s:I, s:i}", "url", url, "context_tokens", b->context_tokens,
+                         "cache_tokens", (json_int_t)b->n_pages * PAGE_TOKENS, "sequences",
+                         b->step.n_sequences));
+    fflush(stdout);
+}
+
+/* A folder goes by its last name: clients have no business with the path. */
+static void choose_name(struct buffer *out, const char *model, const char *given)
+{
+    char *folder = !given && folder_exists(model) ? realpath(model, NULL) : NULL;
+    const char *name = given ? given : folder ? strrchr(folder, '/') + 1 : model;
+    buffer_add_text(out, "");
+    utf8_add_repaired(out, name, strlen(name), false);
+    free(folder);
+}
+
+static void read_limits(struct server_options *o, const struct json_fields *f)
+{
+    o->service = service_options_read_serving(f);
+    o->http.max_body_bytes = json_field_size(f, "max_body", DEFAULT_BODY_BYTES);
+    o->request_bytes = json_field_size(f, "request_memory", 0);
+    o->keep_alive_s = json_field_number(f, "keep_alive", 10, 0.01, DAY_S);
+    o->http.idle_s = json_field_number(f, "idle_timeout", 75, 0.1, DAY_S);
+    o->drain_s = json_field_number(f, "drain_timeout", 25, 0, DAY_S);
+}
+
+static bool read_access(struct server_options *o, const struct arguments *args, int port, struct error *err)
+{
+    const char *host = flag_text(args, "host"), *key = flag_text(args, "api-key");
+    const char *tls_key = flag_text(args, "tls-key");
+    o->http.tls_chain = flag_text(args, "tls-cert");
+    o->http.tls_key = tls_key ? tls_key : o->http.tls_chain;
+    if (tls_key && !o->http.tls_chain)
+        return error_set(err, ERR_USAGE, "--tls-key needs --tls-cert");
+    o->access = (struct access){.key = key ? key : environment_or("CAIRN_API_KEY", NULL),
+                                .origins = flag_text(args, "allow-origin"),
+                                .hosts = flag_text(args, "allow-host"),
+                                .own_host = host};
+    if (!access_check_settings(&o->access, err) ||
+        !address_resolve(&o->http.address, host ? host : "127.0.0.1", port, err))
+        return false;
+
+    const bool is_loopback = address_is_loopback(&o->http.address);
+    if (!is_loopback && !o->access.key && !flag_text(args, "allow-no-key"))
+        return error_set(
+            err, ERR_USAGE,
+            "with --host %s anyone who can reach this machine could use the model; set --api-key "
+            "or CAIRN_API_KEY, or pass --allow-no-key",
+            host);
+    /* A page that has rebound its name still lacks the key; and a public server has names unknown to it. */
+    if (!o->access.hosts && (o->access.key || !is_loopback))
+        o->access.hosts = "*";
+    return true;
+}
+
+static bool serve(const struct arguments *args, struct error *err)
+{
+    struct flag_fields f;
+    flag_fields_open(&f, &serve_command, args, err);
+    struct buffer name = {0};
+    choose_name(&name, args->operands[0], flag_text(args, "model-name"));
+    struct server_options options = {.model = args->operands[0],
+                                     .model_name = name.data,
+                                     .on_ready = args->json ? print_address_as_json : print_address};
+    read_limits(&options, &f.fields);
+    const int port = (int)json_field_int(&f.fields, "port", DEFAULT_PORT, 0, UINT16_MAX);
+    bool still_loading = false;
+    const bool ok = flag_fields_check(&f) && read_access(&options, args, port, err) &&
+                    server_run(&options, &still_loading, err);
+    if (still_loading) {
+        log_note("stopped while loading");
+        _exit(EXIT_SUCCESS);
+    }
+    buffer_free(&name);
+    flag_fields_close(&f);
+    return ok;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .operands = "MODEL",
+    .min_operands = 1,
+    .max_operands = 1,
+    .summary = "Serve a model over OpenAI's and Anthropic's APIs, and a web page",
+    .flags = {serve_flags, model_flags},
+    .run = serve,
+};

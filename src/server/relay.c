@@ -1,0 +1,264 @@
+#include "server/relay.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "server/footprint.h"
+
+enum {
+    EVENTS_PER_TURN = 256, /* and then other calls get theirs */
+    LARGE_FOOTPRINT_BYTES = 16 << 20,
+    BACKLOG_SHARE = 32, /* one stream's unsent bytes may fill one part in so many of the requests' memory */
+    MAX_BACKLOG_BYTES = 8 << 20,
+};
+
+static const double BACKLOG_GRACE_S = 2; /* one event may be larger than the limit */
+
+struct relay {
+    LIST_ENTRY(relay) link;
+    struct visit visit; /* its call is NULL once it has ended */
+    const struct endpoint *endpoint;
+    struct alarm *alarm;
+    const char *cut; /* why the reply must end now */
+
+    /* The opener owns these until it sets `is_open`. */
+    pthread_t opener;
+    atomic_bool is_open, is_unwanted;
+    struct exchange *exchange;
+    struct generation *generation;
+    struct error refusal;
+
+    bool has_begun, has_first_token;
+    struct choice {
+        bool is_first; /* of those that share a prompt */
+        double token_s;
+    } * choices;
+    double wrote_s, kept_up_s;
+};
+
+static void wake(void *alarm)
+{
+    alarm_ring(alarm);
+}
+
+static uint64_t prompt_bytes(const struct exchange *x)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < x->n_requests; i++)
+        total += x->requests[i].prompt.capacity * sizeof(int32_t);
+    return total;
+}
+
+static void *open_exchange(void *context)
+{
+    struct relay *r = context;
+    const struct server *s = r->visit.server;
+    struct http_call *call = r->visit.call;
+    size_t length;
+    char *body = http_call_take_body(call, &length);
+    const uint64_t footprint = footprint_of_body(body, length);
+    if (http_call_hold(call, footprint, &r->refusal))
+        r->exchange = r->endpoint->open(
+            &(struct exchange_input){.service = s->service,
+                                     .model_name = s->options->model_name,
+                                     .request_id = http_call_id(call),
+                                     .path_rest = http_call_path(call) + strlen(r->endpoint->path),
+                                     .dialect = r->visit.dialect,
+                                     .body = body,
+                                     .length = length});
+    free(body);
+    if (footprint > LARGE_FOOTPRINT_BYTES)
+        malloc_trim(0); /* or this thread's arena would keep what the next request is counted for again */
+
+    struct exchange *x = r->exchange;
+    if (x && x->n_requests && !r->is_unwanted &&
+        http_call_hold(call, footprint_of_text(0) + prompt_bytes(x), &r->refusal))
+        r->generation = generation_start(s->service, x->requests, x->n_requests, wake, r->alarm, &r->refusal);
+    r->is_open = true;
+    alarm_ring(r->alarm);
+    return NULL;
+}
+
+static void write_stream(struct relay *r)
+{
+    struct buffer *out = &r->exchange->out;
+    if (!out->length)
+        return;
+    http_call_write(r->visit.call, out->data, out->length);
+    buffer_truncate(out, 0);
+    r->wrote_s = clock_seconds();
+}
+
+static void start_stream(struct relay *r)
+{
+    http_call_stream(r->visit.call, 200, "text/event-stream; charset=utf-8");
+    r->wrote_s = r->kept_up_s = clock_seconds();
+    write_stream(r);
+}
+
+static void end_call(struct relay *r)
+{
+    const struct exchange *x = r->exchange;
+    if (x->streamed) {
+        write_stream(r);
+        visit_end_stream(&r->visit, x->status);
+    } else {
+        visit_reply(&r->visit, x->status, "application/json", x->out.data, x->out.length);
+    }
+    r->visit.call = NULL;
+}
+
+static void list_choices(struct relay *r)
+{
+    const struct exchange *x = r->exchange;
+    size_t n_choices = 0;
+    for (size_t i = 0; i < x->n_requests; i++)
+        n_choices += (size_t)x->requests[i].n_choices;
+    r->choices = xcalloc(n_choices, sizeof *r->choices);
+    for (size_t i = 0, first = 0; i < x->n_requests; first += (size_t)x->requests[i++].n_choices)
+        r->choices[first].is_first = true;
+}
+
+static void begin(struct relay *r)
+{
+    pthread_join(r->opener, NULL);
+    r->has_begun = true;
+    const struct exchange *x = r->exchange;
+    if (!x || (x->n_requests && !r->generation)) {
+        const enum error_code code = r->refusal.code;
+        const int status = code == ERR_BUSY ? 429 : code == ERR_NO_ROOM ? 413 : 503;
+        visit_refuse(&r->visit, status, !code && r->cut ? r->cut : r->refusal.message);
+        r->visit.call = NULL;
+        return;
+    }
+    if (x->streamed)
+        start_stream(r);
+    if (r->generation)
+        list_choices(r);
+    else
+        end_call(r);
+}
+
+static void measure(struct relay *r, const struct event *event)
+{
+    struct statistics *statistics = &r->visit.server->statistics;
+    struct choice *choice = &r->choices[event->choice];
+    if (event->kind == EVENT_START && choice->is_first) {
+        r->visit.usage.prompt_tokens += event->usage.prompt_tokens;
+        r->visit.usage.cached_tokens += event->usage.cached_tokens;
+    }
+    if (event->kind != EVENT_TOKEN || event->token.in_prompt)
+        return;
+    r->visit.usage.completion_tokens++;
+    if (!r->has_first_token)
+        histogram_add(&statistics->first_token, event->time_s - http_call_started_s(r->visit.call));
+    if (choice->token_s > 0)
+        histogram_add(&statistics->between_tokens, event->time_s - choice->token_s);
+    r->has_first_token = true;
+    choice->token_s = event->time_s;
+}
+
+static void take_events(struct relay *r)
+{
+    for (int i = 0; i < EVENTS_PER_TURN; i++) {
+        struct event *event = generation_poll(r->generation);
+        if (!event)
+            return;
+        if (r->visit.call) {
+            measure(r, event);
+            r->endpoint->take(r->exchange, event);
+        }
+        free(event);
+    }
+    alarm_ring(r->alarm);
+}
+
+/* Sends what there is, breaks a silence, and gives up on a client that does not keep up. */
+static void tend_stream(struct relay *r)
+{
+    const struct server *s = r->visit.server;
+    const double now_s = clock_seconds(), keep_alive_s = s->options->keep_alive_s;
+    if (http_call_backlog(r->visit.call) <= MIN(s->memory.limit_bytes / BACKLOG_SHARE, MAX_BACKLOG_BYTES))
+        r->kept_up_s = now_s;
+    else if (now_s - r->kept_up_s > BACKLOG_GRACE_S)
+        r->cut = "the client did not read the stream as fast as it was made";
+    if (!r->exchange->out.length && now_s >= r->wrote_s + keep_alive_s) {
+        r->endpoint->keep_alive(r->exchange);
+        r->wrote_s = now_s;
+    }
+    write_stream(r);
+    alarm_set(r->alarm, r->wrote_s + keep_alive_s - now_s);
+}
+
+static void tend_call(struct relay *r)
+{
+    if (generation_is_over(r->generation)) {
+        r->endpoint->finish(r->exchange, NULL);
+        histogram_add(&r->visit.server->statistics.duration,
+                      clock_seconds() - http_call_started_s(r->visit.call));
+        end_call(r);
+        return;
+    }
+    if (r->exchange->streamed)
+        tend_stream(r);
+    if (r->cut) {
+        generation_cancel(r->generation);
+        r->endpoint->finish(r->exchange, r->cut);
+        end_call(r);
+    }
+}
+
+static void relay_free(struct relay *r)
+{
+    LIST_REMOVE(r, link);
+    generation_free(r->generation);
+    if (r->exchange)
+        r->endpoint->close(r->exchange);
+    alarm_free(r->alarm);
+    free(r->choices);
+    free(r);
+}
+
+/* The opener, the engine, the socket and the clock all ring the one alarm, and this does whatever is due. */
+static void advance(void *context)
+{
+    struct relay *r = context;
+    if (r->visit.call && http_call_is_abandoned(r->visit.call))
+        r->cut = "the client left";
+    r->is_unwanted = r->cut != NULL;
+    if (!r->is_open)
+        return;
+    if (!r->has_begun)
+        begin(r);
+    if (r->generation)
+        take_events(r);
+    if (r->visit.call)
+        tend_call(r);
+    if (!r->generation || generation_is_over(r->generation))
+        relay_free(r);
+}
+
+void relay_start(const struct visit *v, const struct endpoint *endpoint)
+{
+    struct relay *r = xcalloc(1, sizeof *r);
+    r->visit = *v;
+    r->endpoint = endpoint;
+    r->alarm = alarm_new(v->server->loop, advance, r);
+    LIST_INSERT_HEAD(&v->server->relays, r, link);
+    http_call_watch(v->call, r->alarm);
+    if (pthread_create(&r->opener, NULL, open_exchange, r) != 0) {
+        visit_refuse(v, 503, "the server cannot start another thread now; try again soon");
+        relay_free(r);
+    }
+}
+
+void relays_cut(struct server *s, const char *why)
+{
+    for (struct relay *r = LIST_FIRST(&s->relays); r; r = LIST_NEXT(r, link)) {
+        r->cut = why;
+        alarm_ring(r->alarm);
+    }
+}

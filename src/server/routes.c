@@ -1,0 +1,169 @@
+#include "server/routes.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "server/relay.h"
+
+static void reply_status(const struct visit *v, const char *body)
+{
+    visit_reply(v, 200, "application/json", body, strlen(body));
+}
+
+static const char *why_not_ready(const struct server *s)
+{
+    return s->phase == PHASE_LOADING    ? "the model is still loading; try again soon"
+           : s->phase == PHASE_DRAINING ? "the server is shutting down"
+                                        : NULL;
+}
+
+static void serve_health(const struct visit *v)
+{
+    reply_status(v, "{\"status\":\"ok\"}");
+}
+
+static void serve_ready(const struct visit *v)
+{
+    if (why_not_ready(v->server))
+        visit_refuse(v, 503, why_not_ready(v->server));
+    else
+        reply_status(v, "{\"status\":\"ready\"}");
+}
+
+static void serve_metrics(const struct visit *v)
+{
+    struct buffer text = {0};
+    statistics_write(&text, v->server);
+    visit_reply(v, 200, METRICS_CONTENT_TYPE, text.data, text.length);
+    buffer_free(&text);
+}
+
+/* What the server answers by itself, to GET. */
+static const struct page {
+    const char *path;
+    bool is_public;
+    void (*serve)(const struct visit *v);
+} pages[] = {
+    {"/health", true, serve_health}, {"/ready", true, serve_ready}, {"/metrics", false, serve_metrics}};
+
+/* At most one of `page` and `endpoint` is set. */
+struct destination {
+    struct visit visit;
+    const struct page *page;
+    const struct endpoint *endpoint;
+    char allowed[64]; /* the methods that the path takes; empty if it is unknown */
+};
+
+static bool path_matches(const char *pattern, const char *path)
+{
+    const size_t length = strlen(pattern);
+    return strncmp(pattern, path, length) == 0 && (pattern[length - 1] == '/' || !path[length]);
+}
+
+/* Notes that the path takes this method, and returns whether the call has it. */
+static bool offer(struct destination *d, const char *method)
+{
+    const bool is_get = strcmp(method, "GET") == 0;
+    const size_t used = strlen(d->allowed);
+    snprintf(d->allowed + used, sizeof d->allowed - used, "%s%s%s", used ? ", " : "", method,
+             is_get ? ", HEAD" : "");
+    const char *asked = http_call_method(d->visit.call);
+    return strcmp(asked, method) == 0 || (is_get && strcmp(asked, "HEAD") == 0);
+}
+
+static struct destination find_destination(struct server *s, struct http_call *call)
+{
+    const char *path = http_call_path(call);
+    struct destination d = {.visit = {.server = s, .call = call, .route = "other"}};
+    if (http_call_header(call, "Anthropic-Version"))
+        d.visit.dialect = DIALECT_ANTHROPIC;
+
+    const struct page *page = NULL;
+    for (size_t i = 0; i < COUNT_OF(pages); i++)
+        if (strcmp(pages[i].path, path) == 0)
+            page = &pages[i];
+    if (page) {
+        d.visit.route = page->path;
+        d.page = offer(&d, "GET") ? page : NULL;
+    }
+    for (const struct endpoint *const *e = endpoints; *e && !page && !d.endpoint; e++) {
+        if (!path_matches((*e)->path, path))
+            continue;
+        d.visit.route = (*e)->path;
+        if ((*e)->dialect != DIALECT_OPENAI)
+            d.visit.dialect = (*e)->dialect;
+        d.endpoint = offer(&d, (*e)->method) ? *e : NULL;
+    }
+    return d;
+}
+
+/* Returns 200, or the status of a refusal. */
+static int judge(const struct destination *d, struct error *err)
+{
+    const struct server *s = d->visit.server;
+    struct http_call *call = d->visit.call;
+    if (!access_check_site(&s->options->access, call, err))
+        return 403;
+    if (access_is_preflight(call))
+        return 200;
+    if (!*d->allowed) {
+        error_set(
+            err, ERR_NOT_FOUND,
+            "there is nothing at %.200s; the base URL ends in /v1 for OpenAI's clients, and has no path "
+            "for Anthropic's",
+            http_call_path(call));
+        return 404;
+    }
+    if (!d->page && !d->endpoint) {
+        http_call_add_header(call, "Allow", d->allowed);
+        error_set(err, ERR_INVALID, "%.200s takes only %s", http_call_path(call), d->allowed);
+        return 405;
+    }
+    if (!(d->page && d->page->is_public) && !access_check_key(&s->options->access, call, err)) {
+        http_call_add_header(call, "WWW-Authenticate", "Bearer");
+        return 401;
+    }
+    if (d->endpoint && why_not_ready(s)) {
+        error_set(err, ERR_BUSY, "%s", why_not_ready(s));
+        return 503;
+    }
+    return 200;
+}
+
+static void refuse(void *context, struct http_call *call, int status, const char *message)
+{
+    struct server *s = context;
+    const struct destination d = find_destination(s, call);
+    access_add_headers(&s->options->access, call);
+    visit_refuse(&d.visit, status, message);
+}
+
+static bool admit(void *context, struct http_call *call)
+{
+    const struct destination d = find_destination(context, call);
+    struct error err;
+    const int status = judge(&d, &err);
+    if (status != 200)
+        refuse(context, call, status, err.message);
+    return status == 200;
+}
+
+static void serve(void *context, struct http_call *call)
+{
+    struct server *s = context;
+    struct destination d = find_destination(s, call);
+    access_add_headers(&s->options->access, call);
+    d.visit.is_routine = !d.endpoint;
+    if (d.endpoint)
+        relay_start(&d.visit, d.endpoint);
+    else if (d.page)
+        d.page->serve(&d.visit);
+    else
+        visit_reply(&d.visit, 204, NULL, NULL, 0); /* a preflight */
+}
+
+struct http_handlers routes_handlers(struct server *s)
+{
+    return (struct http_handlers){admit, serve, refuse, s};
+}

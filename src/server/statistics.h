@@ -1,0 +1,24 @@
+/* What the server counts, and the text of /metrics. */
+#pragma once
+
+#include <stddef.h>
+
+#include "net/metrics.h"
+
+/* Starts as `{0}`. */
+struct statistics {
+    struct histogram first_token, between_tokens, duration;
+    struct tally {
+        const char *route;
+        int status;
+        uint64_t count;
+    } * tallies;
+    size_t n_tallies, capacity;
+};
+
+struct server;
+
+/* `route` must outlive the statistics, and never be a client's own text. */
+void statistics_count_request(struct statistics *s, const char *route, int status);
+void statistics_write(struct buffer *out, const struct server *server);
+void statistics_free(struct statistics *s);
