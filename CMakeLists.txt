@@ -54,6 +54,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(cairn ${cli_sources})
 target_link_libraries(cairn PRIVATE libcairn PkgConfig::LIBEDIT)
 include(cmake/shared_library.cmake)
+include(cmake/web.cmake)
 
 if(CAIRN_TESTS)
     enable_testing()

@@ -1,0 +1,22 @@
+/* The web page: the HTML, CSS and JavaScript files of this folder, built into the program.
+ *
+ * They hold no secret, so the server sends them without asking for the API key. The page asks for
+ * the key when the API refuses a request. Everything here is constant; any thread may call. */
+#pragma once
+
+#include <stddef.h>
+
+struct web_header {
+    const char *name, *value;
+};
+
+struct web_file {
+    const char *path; /* "/" for the page, "/web/NAME" for what it loads */
+    const char *content_type;
+    const unsigned char *bytes;
+    size_t length;
+    const struct web_header *headers; /* to send with it; the last has no name */
+};
+
+/* The file at a URL's path, which has no query; or NULL. */
+const struct web_file *web_find(const char *path);
