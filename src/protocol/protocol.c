@@ -1,7 +1,9 @@
 #include "protocol/protocol.h"
 
+#include "protocol/anthropic/anthropic.h"
 #include "protocol/fault.h"
 #include "protocol/openai/endpoints.h"
+#include "protocol/responses/responses.h"
 #include "protocol/wire.h"
 
 const struct endpoint *const endpoints[] = {
@@ -11,6 +13,12 @@ const struct endpoint *const endpoints[] = {
     &model_endpoint,
     &tokenize_endpoint,
     &detokenize_endpoint,
+    &responses_endpoint,
+    &responses_count_endpoint,
+    &responses_get_endpoint,
+    &responses_delete_endpoint,
+    &anthropic_messages_endpoint,
+    &anthropic_count_endpoint,
     NULL,
 };
 
