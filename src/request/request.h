@@ -2,8 +2,10 @@
 #pragma once
 
 #include "request/service.h"
+#include "text/reply.h"
+#include "text/stops.h"
 
-enum { MAX_CHOICES = 128, MAX_SALT_BYTES = 1024 };
+enum { MAX_CHOICES = 128, MAX_SALT_BYTES = 1024, MAX_STOP_IDS = 1024 };
 
 /* It owns all that it needs, so the JSON may be freed once the prompt is set. It may be moved. */
 struct request {
@@ -11,13 +13,15 @@ struct request {
     struct id_list message_ends;
     int n_billed; /* usage.prompt_tokens */
     struct buffer salt;
-    bool is_chat;               /* the reply is in the model's chat format; or else it is plain text */
-    enum reply_channel channel; /* which the prompt leaves open */
+    bool is_chat;           /* the reply is in the model's chat format; or else it is plain text */
+    struct reply_form form; /* of a chat */
     int n_choices;
     int max_tokens;
     bool needs_all_tokens; /* or else max_tokens is lowered to fit the context */
     bool ignore_eos;
-    struct sampling sampling;
+    struct stop_set stops;
+    struct id_list stop_ids;            /* the client's, which ignore_eos does not ignore */
+    struct sampling sampling;           /* with biases of its own */
     bool wants_logprobs, scores_prompt; /* protocols spell these differently, so each sets them itself */
     int n_top_logprobs;
 };

@@ -1,10 +1,23 @@
 #include "text/chat.h"
 
+#include <math.h>
+
 #include "base/alloc.h"
 #include "text/chat/format.h"
 #include "text/chat/kimi.h"
 #include "text/chat/rules.h"
 #include "text/json_reader.h"
+
+static void find_media_ids(struct chat_format *format)
+{
+    static const char *const spellings[] = {"<|media_begin|>", "<|media_content|>", "<|media_end|>",
+                                            "<|media_pad|>"};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        const int32_t id = tokenizer_find_control(format->tokenizer, spellings[i]);
+        if (id >= 0)
+            id_list_add(&format->media_ids, id);
+    }
+}
 
 struct chat_format *chat_format_open(const char *folder, const struct tokenizer *tokenizer, struct error *err)
 {
@@ -13,6 +26,7 @@ struct chat_format *chat_format_open(const char *folder, const struct tokenizer 
     format->is_kimi = xtml_find_marks(tokenizer, &format->marks);
     if (format->is_kimi) {
         format->end_id = format->marks.end_of_message; /* not its eos_token, which chats never use */
+        find_media_ids(format);
         return format;
     }
     if (!templated_open(&format->templated, folder, tokenizer_config(tokenizer), err)) {
@@ -29,6 +43,7 @@ void chat_format_close(struct chat_format *format)
     if (!format)
         return;
     templated_close(&format->templated);
+    id_list_free(&format->media_ids);
     free(format);
 }
 
@@ -55,4 +70,13 @@ void prompt_free(struct prompt *prompt)
     id_list_free(&prompt->ids);
     id_list_free(&prompt->message_ends);
     free(prompt->rules.tools);
+}
+
+void chat_forbid(const struct chat_format *format, float *logits, int vocab_size)
+{
+    for (size_t i = 0; i < format->media_ids.count; i++)
+        if (format->media_ids.ids[i] < vocab_size)
+            logits[format->media_ids.ids[i]] = -INFINITY;
+    for (int id = tokenizer_size(format->tokenizer); id < vocab_size; id++)
+        logits[id] = -INFINITY;
 }

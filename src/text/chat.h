@@ -36,3 +36,7 @@ json_t *chat_parse_request(const char *text, size_t length, const char *what, st
  * prompt_free after any outcome. Text from the request never becomes a control token. */
 bool chat_render(const struct chat_format *format, const json_t *request, struct prompt *out,
                  struct error *err);
+
+/* Sets to -infinity the logits of ids that no reply may hold: those that frame an image, and those by which
+ * the vocabulary is padded beyond the tokenizer. */
+void chat_forbid(const struct chat_format *format, float *logits, int vocab_size);

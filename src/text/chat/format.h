@@ -8,6 +8,7 @@ struct chat_format {
     const struct tokenizer *tokenizer;
     bool is_kimi;
     struct xtml_marks marks;         /* if is_kimi */
+    struct id_list media_ids;        /* likewise */
     struct templated_chat templated; /* otherwise */
     int32_t end_id;                  /* ends a reply; -1 if the format names none */
 };

@@ -38,21 +38,24 @@ static void fixture_close(struct fixture f)
     tokenizer_close(f.tokenizer);
 }
 
-static void collect(void *context, enum reply_channel channel, const char *text, size_t length)
+static void collect(void *context, const struct reply_piece *piece)
 {
     struct reply *reply = context;
-    assert_true(length > 0);
-    assert_int_equal(utf8_valid_length(text, length), length);
-    buffer_add(channel == CHANNEL_REASONING ? &reply->reasoning : &reply->content, text, length);
+    assert_true(piece->length > 0);
+    assert_int_equal(utf8_valid_length(piece->text, piece->length), piece->length);
+    assert_true(piece->kind == PIECE_REASONING || piece->kind == PIECE_CONTENT);
+    buffer_add(piece->kind == PIECE_REASONING ? &reply->reasoning : &reply->content, piece->text,
+               piece->length);
 }
 
 static struct reply parse(struct fixture f, enum reply_channel channel, const int32_t *ids, size_t count)
 {
     struct reply reply = {0};
-    struct reply_parser *parser = reply_parser_new(f.format, channel, collect, &reply);
+    const struct reply_form form = {.channel = channel};
+    struct reply_parser *parser = reply_parser_new(f.format, &form, collect, &reply);
     while (reply.n_taken < count && reply_parser_feed(parser, ids[reply.n_taken]))
         reply.n_taken++;
-    reply_parser_finish(parser);
+    reply_parser_finish(parser, true);
     reply_parser_free(parser);
     return reply;
 }
@@ -155,7 +158,8 @@ static void text_is_sent_as_soon_as_it_is_whole(void **state)
     static const size_t n_sent[] = {1, 1, 3, 3, 3, 6};
     const struct fixture f = fixture_open(TEST_DATA "/tiny-k31");
     struct reply reply = {0};
-    struct reply_parser *parser = reply_parser_new(f.format, CHANNEL_CONTENT, collect, &reply);
+    const struct reply_form form = {.channel = CHANNEL_CONTENT};
+    struct reply_parser *parser = reply_parser_new(f.format, &form, collect, &reply);
     for (size_t i = 0; i < COUNT_OF(n_sent); i++) {
         assert_true(reply_parser_feed(parser, (unsigned char)text[i]));
         assert_int_equal(reply.content.length, n_sent[i]);
