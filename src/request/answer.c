@@ -11,6 +11,14 @@ static void gather(struct answer *a, const struct event *event)
     if (event->kind == EVENT_TEXT) {
         buffer_add(event->channel == CHANNEL_REASONING ? &a->reasoning : &a->content, event->text,
                    event->length);
+    } else if (event->kind == EVENT_CALL) {
+        a->calls = xgrow(a->calls, &a->calls_capacity, a->n_calls + 1, sizeof *a->calls);
+        a->calls[a->n_calls] = (struct answer_call){0};
+        buffer_add(&a->calls[a->n_calls++].name, event->text, event->length);
+    } else if (event->kind == EVENT_ARGUMENTS) {
+        buffer_add(&a->calls[event->call].arguments, event->text, event->length);
+    } else if (event->kind == EVENT_CALL_END) {
+        a->calls[event->call].complete = true;
     } else if (event->kind == EVENT_TOKEN && event->token.in_prompt) {
         a->prompt_logprobs =
             xgrow(a->prompt_logprobs, &a->prompt_logprobs_capacity, a->n_prompt_logprobs + 1, sizeof(float));
@@ -59,14 +67,37 @@ void answer_free(struct answer *a)
     buffer_free(&a->content);
     buffer_free(&a->reasoning);
     id_list_free(&a->ids);
+    for (size_t i = 0; i < a->n_calls; i++) {
+        buffer_free(&a->calls[i].name);
+        buffer_free(&a->calls[i].arguments);
+    }
+    free(a->calls);
     free(a->prompt_logprobs);
+}
+
+/* In the form that a later request takes back. NULL if there are none. */
+static json_t *complete_calls(const struct answer *a)
+{
+    json_t *calls = NULL;
+    for (size_t i = 0; i < a->n_calls; i++) {
+        const struct answer_call *call = &a->calls[i];
+        if (!call->complete)
+            continue;
+        calls = calls ? calls : json_array();
+        json_array_append_new(calls,
+                              json_pack("{s:o, s:s, s:{s:o, s:o}}", "id", json_sprintf("call_%04zu", i),
+                                        "type", "function", "function", "name", json_text(&call->name),
+                                        "arguments", json_text(&call->arguments)));
+    }
+    return calls;
 }
 
 json_t *answer_as_reply(const struct answer *a, const struct request *r)
 {
-    return json_pack("{s:o, s:o, s:o, s:s, s:I}", "text", json_text(&a->content), "reasoning",
-                     json_text(&a->reasoning), "ids", json_ids(&a->ids), "finish_reason",
-                     finish_reason_name(a->reason), "prompt_tokens", (json_int_t)r->prompt.count);
+    return json_pack("{s:o, s:o, s:o*, s:o, s:s, s:I}", "text", json_text(&a->content), "reasoning",
+                     json_text(&a->reasoning), "tool_calls", complete_calls(a), "ids", json_ids(&a->ids),
+                     "finish_reason", finish_reason_name(a->reason), "prompt_tokens",
+                     (json_int_t)r->prompt.count);
 }
 
 json_t *answer_as_score(const struct answer *a)

@@ -72,16 +72,15 @@ void cairn_close(cairn_model *model)
     service_close((struct service *)model);
 }
 
-/* Other fields of a Chat Completions body are harmless to ignore; these would change the answer. */
+/* A result has no place for these, and they must not pass as honoured. */
 static void refuse_unsupported_fields(struct json_fields f)
 {
-    static const char *const names[] = {"stop", "logit_bias", "logprobs"};
+    static const char *const names[] = {"logprobs", "top_logprobs", "echo"};
     f.code = ERR_UNSUPPORTED;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const json_t *value = json_member(f.object, names[i]);
-        if (json_is_true(value) || json_is_number(value) || json_string_length(value) ||
-            json_array_size(value) || json_object_size(value))
-            json_field_fail(&f, names[i], "is unsupported; leave it out");
+        if (json_is_true(value) || json_number_value(value) != 0)
+            json_field_fail(&f, names[i], "is unsupported; cairn_score gives log-probabilities");
     }
     if (json_field_int(&f, "n", 1, 1, INT64_MAX) > 1)
         json_field_fail(&f, "n", "must be 1; make one call for each reply");

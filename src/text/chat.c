@@ -29,7 +29,7 @@ struct chat_format *chat_format_open(const char *folder, const struct tokenizer 
         find_media_ids(format);
         return format;
     }
-    if (!templated_open(&format->templated, folder, tokenizer_config(tokenizer), err)) {
+    if (!templated_open(&format->templated, folder, tokenizer, err)) {
         chat_format_close(format);
         return NULL;
     }

@@ -2,79 +2,7 @@
 
 #include <string.h>
 
-#include "base/alloc.h"
-#include "text/json_reader.h"
-#include "text/template.h"
-
-/* Ends the content of a partial message, to show where the template put it. Its last character tells
- * whether the template trims content. */
-static const char partial_end[] = "CAIRN_PARTIAL_MESSAGE_ENDS_HERE ";
-
-static json_t *joined_content(const struct message *m, const char *ending)
-{
-    struct buffer text = {0};
-    for (size_t i = 0; i < m->n_parts; i++)
-        if (m->parts[i].text)
-            buffer_add(&text, json_string_value(m->parts[i].text), json_string_length(m->parts[i].text));
-    buffer_add_text(&text, ending);
-    json_t *content = json_stringn_nocheck(text.data, text.length);
-    buffer_free(&text);
-    return content;
-}
-
-/* Templates expect an object where clients send a string. A string that holds none stays as it is. */
-static void parse_arguments(json_t *function)
-{
-    const json_t *text = json_object_get(function, "arguments");
-    if (!json_is_string(text))
-        return;
-    struct error ignored;
-    const size_t length = json_string_length(text);
-    json_t *parsed = length ? json_parse_wide(json_string_value(text), length, "", &ignored) : json_object();
-    if (parsed)
-        json_object_set_new(function, "arguments", parsed);
-}
-
-/* Templates differ in what they call reasoning. */
-static void alias_reasoning(json_t *message)
-{
-    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
-    json_t *reasoning = NULL;
-    for (size_t i = 0; i < COUNT_OF(names) && !reasoning; i++)
-        reasoning = json_member(message, names[i]);
-    if (reasoning && !json_object_get(message, "thinking"))
-        json_object_set(message, "thinking", reasoning);
-    if (reasoning)
-        json_object_set(message, "reasoning_content", reasoning);
-}
-
-static json_t *message_variable(const struct message *m, bool partial)
-{
-    json_t *message = json_deep_copy(m->source);
-    json_object_set_new(message, "role", json_string(role_names[m->role]));
-    if (partial || json_member(message, "content"))
-        json_object_set_new(message, "content", joined_content(m, partial ? partial_end : ""));
-    for (size_t i = 0; i < m->n_calls; i++)
-        parse_arguments(json_member(json_array_get(json_member(message, "tool_calls"), i), "function"));
-    alias_reasoning(message);
-    return message;
-}
-
-/* Everything that comes from the request. */
-static json_t *untrusted_variables(const struct conversation *c)
-{
-    json_t *variables = c->template_kwargs ? json_deep_copy(c->template_kwargs) : json_object();
-    json_t *messages = json_array();
-    for (size_t i = 0; i < c->n_messages; i++)
-        json_array_append_new(messages,
-                              message_variable(&c->messages[i], c->partial && i + 1 == c->n_messages));
-    json_object_set_new(variables, "messages", messages);
-    if (c->tools)
-        json_object_set_new(variables, "tools", json_deep_copy(c->tools));
-    return variables;
-}
-
-/* The rest, but for what the request overrides. */
+/* All that does not come from the request, but for what the request overrides. */
 static json_t *trusted_variables(const struct templated_chat *chat, const struct conversation *c,
                                  json_t *untrusted)
 {
@@ -102,11 +30,13 @@ static bool fill_missing_content(json_t *messages)
     return filled;
 }
 
-static bool render_text(const struct templated_chat *chat, const struct conversation *c, struct rendered *out,
-                        struct error *err)
+bool templated_text(const struct templated_chat *chat, const struct conversation *c,
+                    const struct reply_rules *rules, struct rendered *out, struct error *err)
 {
-    const struct template *template = c->tools && chat->with_tools ? chat->with_tools : chat->plain;
-    json_t *untrusted = untrusted_variables(c), *trusted = trusted_variables(chat, c, untrusted);
+    json_t *untrusted = templated_variables(&chat->traits, c, rules);
+    json_t *trusted = trusted_variables(chat, c, untrusted);
+    const struct template *template =
+        json_member(untrusted, "tools") && chat->with_tools ? chat->with_tools : chat->plain;
     bool ok = template_render(template, trusted, untrusted, out, err);
     /* Clients send null content with tool calls. Some templates look for that, and others fail on it. */
     if (!ok && fill_missing_content(json_object_get(untrusted, "messages"))) {
@@ -128,10 +58,10 @@ static bool is_foreign_space(const struct rendered *r, size_t at)
 /* Drops what the template wrote after the content of a partial message. */
 static bool cut_at_partial_end(struct rendered *r, struct error *err)
 {
-    const size_t mark_length = strlen(partial_end) - 1;
+    const size_t mark_length = strlen(PARTIAL_END) - 1;
     for (size_t end = r->text.length; end >= mark_length; end--) {
         size_t length = end - mark_length;
-        if (memcmp(r->text.data + length, partial_end, mark_length) != 0)
+        if (memcmp(r->text.data + length, PARTIAL_END, mark_length) != 0)
             continue;
         const bool trims = !is_foreign_space(r, end);
         while (trims && length > 0 && is_foreign_space(r, length - 1))
@@ -157,15 +87,46 @@ static void trust_role_names(struct rendered *r)
     }
 }
 
+/* Whether the template's own last words, but for line feeds, are these. */
+static bool ends_with(const struct rendered *r, const char *words)
+{
+    size_t end = r->text.length;
+    while (end > 0 && r->text.data[end - 1] == '\n')
+        end--;
+    const size_t length = strlen(words);
+    return end >= length && memcmp(r->text.data + end - length, words, length) == 0 &&
+           !r->foreign.data[end - 1];
+}
+
+/* A template may open the reasoning for the model, or open and close it to turn thinking off. */
+static void complete_rules(const struct templated_chat *chat, const struct conversation *c,
+                           const struct rendered *r, struct reply_rules *rules)
+{
+    rules->syntax = chat->traits.past_calls == PAST_CALLS_BARE ? CALLS_BARE : CALLS_TAGGED;
+    rules->parallel_calls &= rules->syntax != CALLS_BARE;
+    rules->channel = ends_with(r, "<think>") ? CHANNEL_REASONING : CHANNEL_CONTENT;
+    const bool begun = c->partial && message_has_content(&c->messages[c->n_messages - 1]);
+    rules->may_think =
+        chat->thinks && !begun && rules->channel == CHANNEL_CONTENT && !ends_with(r, "</think>");
+}
+
+static void find_message_ends(const struct template_traits *traits, struct prompt *p)
+{
+    for (size_t i = 0; i < p->ids.count; i++)
+        if (p->ids.ids[i] == traits->user_end || p->ids.ids[i] == traits->assistant_end)
+            id_list_add(&p->message_ends, (int32_t)i + 1);
+}
+
 bool templated_render(const struct templated_chat *chat, const struct tokenizer *tokenizer,
                       const struct conversation *c, struct prompt *out, struct error *err)
 {
-    out->rules.syntax = CALLS_TAGGED;
     struct rendered r = {0};
-    bool ok = render_text(chat, c, &r, err) && (!c->partial || cut_at_partial_end(&r, err));
+    bool ok = templated_text(chat, c, &out->rules, &r, err) && (!c->partial || cut_at_partial_end(&r, err));
     if (ok) {
+        complete_rules(chat, c, &r, &out->rules);
         trust_role_names(&r);
         ok = tokenizer_encode_marked(tokenizer, r.text.data, r.foreign.data, r.text.length, &out->ids, err);
+        find_message_ends(&chat->traits, out);
     }
     rendered_free(&r);
     return ok;

@@ -1,17 +1,26 @@
 /* Finds a folder's chat template, and the special tokens that it may name. */
+#include <string.h>
+
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "text/chat/templated.h"
 #include "text/json_reader.h"
-#include "text/template.h"
 
-static bool compile_string(const json_t *source, struct template **out, struct error *err)
+static struct template *compile(struct templated_chat *chat, const char *source, size_t length,
+                                struct error *err)
+{
+    chat->thinks |= strstr(source, "think>") != NULL;
+    return template_compile(source, length, err);
+}
+
+static bool compile_string(struct templated_chat *chat, const json_t *source, struct template **out,
+                           struct error *err)
 {
     if (!json_is_string(source))
         return error_set(err, ERR_CORRUPT,
                          "chat_template must be a string, or a list with a template named \"default\"");
-    return (*out = template_compile(json_string_value(source), json_string_length(source), err)) != NULL;
+    return (*out = compile(chat, json_string_value(source), json_string_length(source), err)) != NULL;
 }
 
 static const json_t *find_named(const json_t *list, const char *name)
@@ -26,15 +35,16 @@ static const json_t *find_named(const json_t *list, const char *name)
 static bool compile_field(struct templated_chat *chat, const json_t *file, struct error *err)
 {
     const json_t *field = json_member(file, "chat_template"), *with_tools = find_named(field, "tool_use");
-    return compile_string(json_is_array(field) ? find_named(field, "default") : field, &chat->plain, err) &&
-           (!with_tools || compile_string(with_tools, &chat->with_tools, err));
+    return compile_string(chat, json_is_array(field) ? find_named(field, "default") : field, &chat->plain,
+                          err) &&
+           (!with_tools || compile_string(chat, with_tools, &chat->with_tools, err));
 }
 
 static bool compile_jinja_file(struct templated_chat *chat, const char *path, struct error *err)
 {
     struct buffer text = {0};
     if (file_read_text(path, &text, err) && file_refuse_lfs_pointer(path, text.data, text.length, err)) {
-        chat->plain = template_compile(buffer_text(&text), text.length, err);
+        chat->plain = compile(chat, buffer_text(&text), text.length, err);
         if (!chat->plain)
             error_prefix(err, "%s", path);
     }
@@ -99,12 +109,27 @@ static bool read_special_tokens(json_t *tokens, const char *folder, const json_t
     return ok;
 }
 
-bool templated_open(struct templated_chat *chat, const char *folder, const json_t *tokenizer_config,
+static bool has_think_token(const struct tokenizer *tokenizer)
+{
+    struct id_list ids = {0};
+    const bool found = tokenizer_encode(tokenizer, "</think>", strlen("</think>"), ENCODE_CONTROL, &ids,
+                                        &(struct error){0}) &&
+                       ids.count == 1;
+    id_list_free(&ids);
+    return found;
+}
+
+bool templated_open(struct templated_chat *chat, const char *folder, const struct tokenizer *tokenizer,
                     struct error *err)
 {
+    const json_t *config = tokenizer_config(tokenizer);
     chat->special_tokens = json_object();
-    return compile_templates(chat, folder, tokenizer_config, err) &&
-           read_special_tokens(chat->special_tokens, folder, tokenizer_config, err);
+    if (!compile_templates(chat, folder, config, err) ||
+        !read_special_tokens(chat->special_tokens, folder, config, err))
+        return false;
+    chat->thinks |= has_think_token(tokenizer);
+    chat->traits = templated_probe(chat, tokenizer);
+    return true;
 }
 
 void templated_close(struct templated_chat *chat)
