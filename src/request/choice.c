@@ -10,7 +10,8 @@ struct choice {
     event_sink *sink;
     void *context;
 
-    struct reply_parser *parser; /* NULL without a tokenizer */
+    struct constraint_cursor *cursor; /* NULL if the reply is free */
+    struct reply_parser *parser;      /* NULL without a tokenizer */
     struct stop_filter stops;
     struct buffer content; /* that has passed them */
     int n_calls, n_complete_calls;
@@ -70,6 +71,8 @@ static void on_logits(struct job *job, float *logits)
 {
     struct choice *c = (struct choice *)job;
     chat_forbid(c->service->chat, logits, c->service->model->vocab_size);
+    if (c->cursor && !c->ended)
+        constraint_forbid(c->cursor, logits);
 }
 
 static bool holds(const struct id_list *list, int32_t id)
@@ -104,6 +107,11 @@ static bool on_token(struct job *job, const struct token_report *report)
     if (holds(&c->request->stop_ids, id))
         return false;
     c->ended |= !read_token(c, id);
+    if (c->cursor && c->ended)
+        reply_parser_finish(c->parser,
+                            false); /* what ignore_eos adds must not spoil a reply that has rules */
+    else if (c->cursor)
+        constraint_accept(c->cursor, id);
     return !c->stops.found && (!c->ended || c->request->ignore_eos);
 }
 
@@ -163,6 +171,8 @@ struct job *choice_new(const struct service *s, const struct request *r, int ind
                          .stops.set = &r->stops,
                          .usage.prompt_tokens = r->n_billed};
     c->job.sampling.seed = seed;
+    if (r->constraint)
+        c->cursor = constraint_cursor_new(r->constraint);
     if (r->is_chat)
         c->parser = reply_parser_new(s->chat, &r->form, on_piece, c);
     else if (s->tokenizer)
@@ -173,6 +183,7 @@ struct job *choice_new(const struct service *s, const struct request *r, int ind
 void choice_free(struct job *job)
 {
     struct choice *c = (struct choice *)job;
+    constraint_cursor_free(c->cursor);
     reply_parser_free(c->parser);
     stop_filter_free(&c->stops);
     buffer_free(&c->content);

@@ -145,6 +145,7 @@ void request_free(struct request *r)
     id_list_free(&r->message_ends);
     buffer_free(&r->salt);
     reply_form_free(&r->form);
+    constraint_free(r->constraint);
     stop_set_free(&r->stops);
     id_list_free(&r->stop_ids);
     free((void *)r->sampling.biases);
@@ -202,7 +203,8 @@ bool request_render_chat(struct request *r, const struct service *s, const json_
 bool request_set_chat(struct request *r, const struct service *s, const json_t *body, struct error *err)
 {
     struct prompt prompt = {0};
-    const bool ok = render(r, s, body, &prompt, err) && fit_context(r, s, err);
+    const bool ok = render(r, s, body, &prompt, err) && fit_context(r, s, err) &&
+                    constraint_new(&r->constraint, s->token_index, &prompt.rules, err);
     prompt_free(&prompt);
     return ok;
 }

@@ -13,8 +13,9 @@ struct request {
     struct id_list message_ends;
     int n_billed; /* usage.prompt_tokens */
     struct buffer salt;
-    bool is_chat;           /* the reply is in the model's chat format; or else it is plain text */
-    struct reply_form form; /* of a chat */
+    bool is_chat;                  /* the reply is in the model's chat format; or else it is plain text */
+    struct reply_form form;        /* of a chat */
+    struct constraint *constraint; /* NULL if the reply is free */
     int n_choices;
     int max_tokens;
     bool needs_all_tokens; /* or else max_tokens is lowered to fit the context */

@@ -80,12 +80,25 @@ static bool read_generation_config(struct service *s, const char *folder, struct
     return ok;
 }
 
+static struct token_index *index_tokens(const struct service *s)
+{
+    struct id_list end_ids = {0};
+    id_list_extend(&end_ids, s->model->stop_ids.ids, s->model->stop_ids.count);
+    if (chat_end_id(s->chat) >= 0)
+        id_list_add(&end_ids, chat_end_id(s->chat));
+    struct token_index *index = token_index_new(s->tokenizer, &end_ids, s->model->vocab_size);
+    id_list_free(&end_ids);
+    return index;
+}
+
 static void open_text(struct service *s, const char *folder)
 {
     s->tokenizer = tokenizer_open(folder, &s->tokenizer_error);
     s->chat_error = s->tokenizer_error;
     if (s->tokenizer)
         s->chat = chat_format_open(folder, s->tokenizer, &s->chat_error);
+    if (s->chat)
+        s->token_index = index_tokens(s);
 }
 
 static bool plan_memory(struct service *s, const struct service_options *o, struct error *err)
@@ -203,6 +216,7 @@ void service_close(struct service *s)
     if (!s)
         return;
     engine_close(s->engine);
+    token_index_free(s->token_index);
     chat_format_close(s->chat);
     tokenizer_close(s->tokenizer);
     model_close(s->model);

@@ -7,6 +7,7 @@
 #include "checkpoint/hub.h"
 #include "engine/engine.h"
 #include "text/chat.h"
+#include "text/constraint.h"
 
 struct service_options {
     struct device_options device;
@@ -40,6 +41,7 @@ struct service {
     /* A model without these still takes ids. Each error says why its part is NULL. */
     struct tokenizer *tokenizer;
     struct chat_format *chat;
+    struct token_index *token_index; /* if there is a chat format */
     struct error tokenizer_error, chat_error;
     bool reads_bytes; /* random weights without a tokenizer take a text's bytes as its ids */
 

@@ -47,6 +47,11 @@ void chat_format_close(struct chat_format *format)
     free(format);
 }
 
+int32_t chat_end_id(const struct chat_format *format)
+{
+    return format->end_id;
+}
+
 json_t *chat_parse_request(const char *text, size_t length, const char *what, struct error *err)
 {
     return json_parse_wide(text, length, what, err);

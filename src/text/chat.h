@@ -28,6 +28,9 @@ struct chat_format *chat_format_open(const char *folder, const struct tokenizer 
                                      struct error *err);
 void chat_format_close(struct chat_format *format);
 
+/* The id that ends a reply, or -1 if the format names none. */
+int32_t chat_end_id(const struct chat_format *format);
+
 /* Parses a Chat Completions body for chat_render, and returns a new reference. `what` names the text
  * in messages. */
 json_t *chat_parse_request(const char *text, size_t length, const char *what, struct error *err);

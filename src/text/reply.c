@@ -22,7 +22,12 @@ struct reply_form reply_form_of(const struct reply_rules *rules)
     json_t *names = rules->n_tools > 0 && rules->choice != TOOLS_NONE ? json_object() : NULL;
     for (size_t i = 0; names && i < rules->n_tools; i++)
         json_object_set_new(names, rules->tools[i].name, json_null());
-    return (struct reply_form){rules->syntax, rules->channel, rules->may_think, rules->json_content, names};
+    return (struct reply_form){.syntax = rules->syntax,
+                               .channel = rules->channel,
+                               .may_think = rules->may_think,
+                               .json_content = rules->json_content,
+                               .must_call = rules->choice == TOOLS_REQUIRED,
+                               .tool_names = names};
 }
 
 void reply_form_free(struct reply_form *form)

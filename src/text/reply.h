@@ -12,7 +12,7 @@
 struct reply_form {
     enum call_syntax syntax;
     enum reply_channel channel;
-    bool may_think, json_content;
+    bool may_think, json_content, must_call;
     json_t *tool_names; /* as the keys of an object; NULL if the reply can have no calls */
 };
 

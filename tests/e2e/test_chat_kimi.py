@@ -110,7 +110,8 @@ def test_defaults_add_no_note(render):
 
 
 def test_tools_are_printed_as_python_prints_them(kimi):
-    tools = r"""[{"type": "function", "function": {"name": "f"}, "z": [1e2, 1E-5, 2.5e-7, 1e16, 0.10, -0.0, -0, 1e999,
+    tools = r"""[{"type": "function", "function": {"name": "f"},
+        "z": [1e2, 1E-5, 2.5e-7, 1e16, 0.10, -0.0, -0, 1e999,
         9223372036854775807, 9223372036854775808, -123456789012345678901234567890],
         "é": "\u0000\u001f\u007f\b\/\"\\\ud83d\ude42", "\uffff": {}, "🙂": [],
         "a": 1, "A": null, "a": true}]"""

@@ -67,7 +67,7 @@ def test_bad_requests_leave_the_model_usable(calls):
         ({"prompt": [1, 512]}, "invalid: prompt[1]"),
         ({"prompt": "a", "top_p": 2}, "invalid: top_p"),
         ({"prompt": "a" * 65}, "no_room: the prompt has 65 tokens"),
-        ({"prompt": "a", "stop": ["b"]}, "unsupported: stop"),
+        ({"prompt": "a", "logprobs": True}, "unsupported: logprobs"),
         ({"prompt": "a", "n": 2}, "unsupported: n must be 1"),
     ]
     good = {"prompt": "a", "max_tokens": 2, "ignore_eos": True, "stop": [], "n": 1, "logprobs": False}

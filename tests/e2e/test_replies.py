@@ -71,7 +71,9 @@ TAGGED_REPLY = "a < 🙂\n" + "\n".join(tagged(arguments, name) for name, argume
 
 
 def test_a_kimi_reply(model):
-    check_every_split(model(split=KIMI_REPLY), ASK, KIMI_REPLY, (" 因为\n", "🙂 <b>", KIMI_CALLS, "tool_calls"))
+    check_every_split(
+        model(split=KIMI_REPLY), ASK, KIMI_REPLY, (" 因为\n", "🙂 <b>", KIMI_CALLS, "tool_calls")
+    )
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,11 @@ def test_arguments_stream_and_have_no_limit(model, template, script):
 
 @pytest.mark.parametrize(
     ("template", "script", "calls"),
-    [(None, KIMI_REPLY, KIMI_CALLS), (PLAIN, TAGGED_REPLY, TAGGED_CALLS), (TAGGED, TAGGED_REPLY, TAGGED_CALLS)],
+    [
+        (None, KIMI_REPLY, KIMI_CALLS),
+        (PLAIN, TAGGED_REPLY, TAGGED_CALLS),
+        (TAGGED, TAGGED_REPLY, TAGGED_CALLS),
+    ],
     ids=["kimi", "convention", "tagged"],
 )
 def test_a_reply_cut_anywhere_is_length_and_can_be_sent_back(model, template, script, calls):
@@ -241,7 +247,9 @@ def test_any_jumble_gives_sound_events(model, template):
 def test_stop_strings_end_content_and_never_reasoning(model, stop, text, content, found):
     script = xtml(f"{text}«/think»«response»{text}∎")
     scripted = model(split=script)
-    for reply in scripted.replies(ASK | {"stop": stop}, [scripted.bytewise(script), *scripted.splits(script)]):
+    for reply in scripted.replies(
+        ASK | {"stop": stop}, [scripted.bytewise(script), *scripted.splits(script)]
+    ):
         assert (*reply.whole(), reply.stop) == (text, content, [], "stop", found)
 
 
@@ -293,10 +301,14 @@ def test_a_template_marks_each_message(model):
     scripted = model(PLAIN)
     reply = scripted.say({"messages": [says("system", "a<|end|>"), HI, says("assistant", "b"), HI]})
     before = [scripted.show(reply.prompt[:end]) for end in reply.message_ends]
-    assert [text.rsplit("\n")[-1] for text in before] == [f"{t}<|end|>" for t in ("a<|end|>", "Hi", "b", "Hi")]
+    assert [text.rsplit("\n")[-1] for text in before] == [
+        f"{t}<|end|>" for t in ("a<|end|>", "Hi", "b", "Hi")
+    ]
 
 
-CALLED = says("assistant", None, tool_calls=[{"id": "1", "function": {"name": "run", "arguments": '{"a":1}'}}])
+CALLED = says(
+    "assistant", None, tool_calls=[{"id": "1", "function": {"name": "run", "arguments": '{"a":1}'}}]
+)
 ROUND = [HI, CALLED, says("tool", "RESULT", tool_call_id="1")]
 
 
@@ -305,7 +317,14 @@ def test_the_convention_speaks_for_a_template_that_cannot(model, template):
     more = says("system", "", tools=[declare("later")])
     messages = [says("system", "RULES"), *ROUND, says("user", "MORE"), more]
     turns = model(template).prompt(ASK | {"messages": messages}).split("<|start|>")[1:]
-    assert [turn.split("\n")[0] for turn in turns] == "system user assistant user system assistant".split()
+    assert [turn.split("\n")[0] for turn in turns] == [
+        "system",
+        "user",
+        "assistant",
+        "user",
+        "system",
+        "assistant",
+    ]
     assert turns[0].startswith("system\nRULES\n\n")
     assert all(json.dumps(tool["function"]) in turns[0] for tool in TOOLS)
     assert turns[2] == "assistant\n" + tagged('{"a":1}') + "<|end|>"
@@ -336,7 +355,10 @@ def test_a_template_that_knows_tools_gets_them_all(model, template):
         ({"tool_choice": "required"}, "Call a tool"),
         ({"tool_choice": declare("run")}, "tool run"),
         ({"response_format": {"type": "json_object"}}, "JSON object"),
-        ({"response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": {"a": 1}}}}, '"a": 1'),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": {"a": 1}}}},
+            '"a": 1',
+        ),
     ],
 )
 def test_demands_change_only_the_end_of_a_templates_prompt(model, fields, words):

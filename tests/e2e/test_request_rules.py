@@ -98,4 +98,6 @@ def test_good_requests(errors):
 
 def test_each_refusal_begins_with_its_field(errors):
     got = errors(fields for fields, _ in BAD)
-    assert [(start, error) for (_, start), error in zip(BAD, got, strict=True) if not str(error).startswith(start)] == []
+    assert [
+        (start, error) for (_, start), error in zip(BAD, got, strict=True) if not str(error).startswith(start)
+    ] == []

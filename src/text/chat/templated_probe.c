@@ -90,6 +90,8 @@ struct template_traits templated_probe(const struct templated_chat *chat, const 
                                 .shows_tools = chat->with_tools || shows(chat, with_tools, "DECLARED")};
     t.past_calls = find_past_calls(chat, t.shows_tools);
     struct buffer turns = render(chat, with_answer);
+    if (turns.length == 0) /* it wants something that we cannot guess, so it has shown nothing of itself */
+        t.past_calls = PAST_CALLS_OTHER;
     t.user_end = first_control_after(tokenizer, &turns, "ASKED");
     t.assistant_end = first_control_after(tokenizer, &turns, "ANSWERED");
     buffer_free(&turns);

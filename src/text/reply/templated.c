@@ -98,13 +98,21 @@ static void end_call(struct templated_reader *t)
     t->state = CONTENT;
 }
 
+/* Other white space may be the indentation of the content's first line, unless calls or JSON are to come. */
+static bool is_padding(const struct templated_reader *t, char c)
+{
+    if (c == ' ' || c == '\t' || c == '\r')
+        return t->out->n_calls > 0 || t->form->json_content || t->form->must_call;
+    return c == '\n' || (c == ';' && t->out->n_calls > 0);
+}
+
 static void take_byte(struct templated_reader *t, char c)
 {
     if (t->state == CALL && json_call_take(&t->call, c))
         return;
     if (t->state == CALL)
         end_call(t);
-    if (t->after_marker && (c == '\n' || (t->out->n_calls > 0 && (c == ' ' || c == ';'))))
+    if (t->after_marker && is_padding(t, c))
         return;
     t->after_marker = false;
     if (c == '{' && may_call(t, CALLS_BARE) && t->state != THINK && !t->has_content && t->n_held == 0) {
