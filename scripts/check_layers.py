@@ -22,7 +22,7 @@ MAY_INCLUDE = {
     "plan": ["model", "backend"],
     "engine": ["plan", "model", "backend", "comm"],
     "request": ["engine", "text", "image", "checkpoint", PUBLIC_HEADER],
-    "protocol": ["request", "text/json_writer.h", PUBLIC_HEADER],
+    "protocol": ["request", "text/json_reader.h", "text/json_writer.h", PUBLIC_HEADER],
     "server": ["protocol", "request", "net", PUBLIC_HEADER],
     "gateway": ["net"],
 }

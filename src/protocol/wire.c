@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/utf8.h"
+#include "text/json_reader.h"
 #include "text/json_writer.h"
 
 void wire_add_json(struct buffer *out, json_t *value)
@@ -22,6 +23,41 @@ void wire_add_event(struct buffer *out, const char *name, json_t *data)
     buffer_add_text(out, "data: ");
     wire_add_json(out, data);
     buffer_add_text(out, "\n\n");
+}
+
+static int add_dumped(const char *bytes, size_t length, void *out)
+{
+    buffer_add(out, bytes, length);
+    return 0;
+}
+
+/* Jansson prints a real with 17 digits, which is far quicker than looking for the fewest. */
+void wire_list_add(struct wire_list *list, json_t *item)
+{
+    buffer_add_char(&list->text, list->text.length > 0 ? ',' : '[');
+    json_dump_callback(item, add_dumped, &list->text, JSON_COMPACT | JSON_ENCODE_ANY);
+    json_decref(item);
+}
+
+json_t *wire_list_take(struct wire_list *list)
+{
+    buffer_add_text(&list->text, list->text.length > 0 ? "]" : "[]");
+    json_t *array = json_verbatim(list->text.data);
+    wire_list_free(list);
+    return array;
+}
+
+void wire_list_free(struct wire_list *list)
+{
+    buffer_free(&list->text);
+}
+
+json_t *wire_ids(const struct id_list *ids, size_t first)
+{
+    struct wire_list list = {0};
+    for (size_t i = first; i < ids->count; i++)
+        wire_list_add(&list, json_integer(ids->ids[i]));
+    return wire_list_take(&list);
 }
 
 json_t *wire_text(const char *bytes, size_t length)

@@ -4,12 +4,26 @@
 #include "base/buffer.h"
 #include "base/json.h"
 
-/* Compact, on one line. A real has the fewest digits that read back as the same double, so a float that
- * was widened compares bit for bit. */
+/* Compact, on one line. A real reads back as the same double, so a float compares bit for bit. */
 void wire_add_json(struct buffer *out, json_t *value);
 
 /* One server-sent event. `name` may be NULL. */
 void wire_add_event(struct buffer *out, const char *name, json_t *data);
+
+/* An array with an item for each token. It is kept as text, since a tree would be ten times the size, and it
+ * starts as `{0}`. */
+struct wire_list {
+    struct buffer text;
+};
+
+void wire_list_add(struct wire_list *list, json_t *item);
+
+/* Empties the list, and returns a value that stands for the array but that can only be written. */
+json_t *wire_list_take(struct wire_list *list);
+void wire_list_free(struct wire_list *list);
+
+/* Such a value for `ids` from index `first` on. */
+json_t *wire_ids(const struct id_list *ids, size_t first);
 
 /* A new string, with U+FFFD wherever the bytes are not UTF-8. */
 json_t *wire_text(const char *bytes, size_t length);

@@ -178,7 +178,7 @@ bool json_skip_value(struct json_reader *r)
     }
 }
 
-static json_t *wide_number(const char *spelling)
+json_t *json_verbatim(const char *spelling)
 {
     json_t *wrapper = json_object();
     json_object_set_new_nocheck(wrapper, wide_number_key, json_string(spelling));
@@ -196,13 +196,13 @@ static json_t *number_from(const char *spelling)
     errno = 0;
     const long long integer = strtoll(spelling, &end, 10);
     if (!*end)
-        return errno ? wide_number(spelling) : json_integer(integer);
+        return errno ? json_verbatim(spelling) : json_integer(integer);
     const double real = python_read_float(spelling);
     if (isfinite(real))
         return json_real(real);
     if (isnan(real))
-        return wide_number("NaN");
-    return wide_number(real < 0 ? "-Infinity" : "Infinity");
+        return json_verbatim("NaN");
+    return json_verbatim(real < 0 ? "-Infinity" : "Infinity");
 }
 
 static json_t *take_scalar(struct json_reader *r)

@@ -44,3 +44,6 @@ json_t *json_read_wide(const char *path, struct error *err);
 /* A number that Jansson cannot hold is kept as an object with one member, under a key that no JSON text
  * can spell. Returns such a number as Python prints it, and NULL for any other value. */
 const char *json_wide_number(const json_t *value);
+
+/* Makes such an object. json_add_value copies its spelling, which may be that of any JSON value. */
+json_t *json_verbatim(const char *spelling);

@@ -8,30 +8,27 @@
 struct chat_completion {
     struct completion c;
     struct chat_body body;
+    struct wire_list *logprobs; /* for each choice, the entries not yet sent */
 };
 
 static json_t *make_piece(struct completion *c, size_t choice, const char *key, json_t *value)
 {
-    const struct backlog *b = &c->backlogs[choice];
-    json_t *logprobs = NULL;
-    if (c->wants_logprobs && (b->n_reports > 0 || !c->x.streamed)) {
-        json_t *entries = json_array();
-        for (size_t i = 0; i < b->n_reports; i++)
-            json_array_append_new(entries, token_as_chat_entry(c->style, &b->reports[i]));
-        logprobs = json_pack("{s:o, s:n}", "content", entries, "refusal");
-    }
+    struct wire_list *entries = &((struct chat_completion *)c)->logprobs[choice];
+    json_t *logprobs = c->wants_logprobs && (entries->text.length > 0 || !c->x.streamed)
+                           ? json_pack("{s:o, s:n}", "content", wire_list_take(entries), "refusal")
+                           : NULL;
     return completion_piece(c, choice, key, value, logprobs);
 }
 
 static void add_prompt_ids(const struct completion *c, json_t *reply)
 {
     if (c->wants_ids)
-        json_object_set_new(reply, "prompt_token_ids", json_ids(&c->x.requests[0].prompt));
+        json_object_set_new(reply, "prompt_token_ids", wire_ids(&c->x.requests[0].prompt, 0));
 }
 
 static void send_delta(struct completion *c, size_t choice, json_t *delta)
 {
-    const bool first = !c->backlogs[choice].begun;
+    const bool first = !c->sent[choice].any_piece;
     json_t *chunk = completion_wrap(c, json_pack("[o]", make_piece(c, choice, "delta", delta)));
     if (first)
         add_prompt_ids(c, chunk);
@@ -41,7 +38,7 @@ static void send_delta(struct completion *c, size_t choice, json_t *delta)
 /* This waits until there is something to say, since load testers time the first token by the first chunk. */
 static void begin_choice(struct completion *c, size_t choice)
 {
-    if (!c->backlogs[choice].begun)
+    if (!c->sent[choice].any_piece)
         send_delta(c, choice, json_pack("{s:s, s:s}", "role", "assistant", "content", ""));
 }
 
@@ -103,6 +100,8 @@ static void take(struct exchange *x, const struct event *event)
     if (completion_is_behind(&chat->c, event))
         send_delta(&chat->c, choice, json_object());
     const struct outcome *o = completion_gather(&chat->c, event);
+    if (event->kind == EVENT_TOKEN && chat->c.wants_logprobs)
+        wire_list_add(&chat->logprobs[choice], token_as_chat_entry(chat->c.style, &event->token));
     json_t *delta = x->streamed ? event_as_delta(chat, o, event) : NULL;
     if (delta)
         send_delta(&chat->c, choice, delta);
@@ -112,7 +111,7 @@ static void keep_alive(struct exchange *x)
 {
     struct completion *c = (struct completion *)x;
     const int choice = completion_open_choice(c);
-    if (choice >= 0 && c->backlogs[choice].begun)
+    if (choice >= 0 && c->sent[choice].any_piece)
         send_delta(c, (size_t)choice, json_object());
     else if (choice >= 0)
         begin_choice(c, (size_t)choice);
@@ -172,6 +171,7 @@ static struct exchange *open_exchange(const struct exchange_input *input)
                           chat->c.wants_stream ? "chat.completion.chunk" : "chat.completion");
     else
         exchange_refuse_error(&chat->c.x, &err, body, WORDING_CHAT);
+    chat->logprobs = xcalloc(chat->c.x.n_choices, sizeof *chat->logprobs);
     json_decref(body);
     return &chat->c.x;
 }
@@ -179,6 +179,9 @@ static struct exchange *open_exchange(const struct exchange_input *input)
 static void close_exchange(struct exchange *x)
 {
     struct chat_completion *chat = (struct chat_completion *)x;
+    for (size_t i = 0; i < x->n_choices; i++)
+        wire_list_free(&chat->logprobs[i]);
+    free(chat->logprobs);
     chat_body_free(&chat->body);
     completion_free(&chat->c);
 }

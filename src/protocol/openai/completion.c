@@ -20,30 +20,23 @@ void completion_accept(struct completion *c, const char *id_prefix, const char *
     c->id = wire_id_new(id_prefix);
     c->object = object;
     c->wants_logprobs = c->x.requests[0].wants_logprobs;
-    c->backlogs = xcalloc(c->x.n_choices, sizeof *c->backlogs);
+    c->sent = xcalloc(c->x.n_choices, sizeof *c->sent);
 }
 
 void completion_free(struct completion *c)
 {
-    for (size_t i = 0; i < c->x.n_choices; i++)
-        free(c->backlogs[i].reports);
-    free(c->backlogs);
+    free(c->sent);
     exchange_free(&c->x);
 }
 
 bool completion_is_behind(const struct completion *c, const struct event *event)
 {
     return c->x.streamed && event->kind == EVENT_TOKEN && (c->wants_ids || c->wants_logprobs) &&
-           c->backlogs[event->choice].n_ids_sent < c->x.choices[event->choice].ids.count;
+           c->sent[event->choice].n_ids < c->x.choices[event->choice].ids.count;
 }
 
 struct outcome *completion_gather(struct completion *c, const struct event *event)
 {
-    struct backlog *b = &c->backlogs[event->choice];
-    if (event->kind == EVENT_TOKEN && c->wants_logprobs) {
-        b->reports = xgrow(b->reports, &b->capacity, b->n_reports + 1, sizeof *b->reports);
-        b->reports[b->n_reports++] = event->token;
-    }
     c->n_ended += event->kind == EVENT_END;
     return exchange_gather(&c->x, event);
 }
@@ -52,19 +45,12 @@ json_t *completion_piece(struct completion *c, size_t choice, const char *key, j
                          json_t *logprobs)
 {
     const struct outcome *o = &c->x.choices[choice];
-    struct backlog *b = &c->backlogs[choice];
     json_t *piece =
         json_pack("{s:i, s:o, s:o?, s:s?}", "index", (int)choice, key, value, "logprobs", logprobs,
                   "finish_reason", outcome_succeeded(o) ? finish_reason_name(o->reason) : NULL);
-    if (c->wants_ids) {
-        json_t *ids = json_array();
-        for (size_t i = b->n_ids_sent; i < o->ids.count; i++)
-            json_array_append_new(ids, json_integer(o->ids.ids[i]));
-        json_object_set_new(piece, "token_ids", ids);
-    }
-    b->n_ids_sent = o->ids.count;
-    b->n_reports = 0;
-    b->begun = true;
+    if (c->wants_ids)
+        json_object_set_new(piece, "token_ids", wire_ids(&o->ids, c->sent[choice].n_ids));
+    c->sent[choice] = (struct sent){.any_piece = true, .n_ids = o->ids.count};
     return piece;
 }
 

@@ -10,12 +10,10 @@
 #include "protocol/exchange.h"
 #include "protocol/openai/tokens.h"
 
-/* What one choice has not sent yet. */
-struct backlog {
-    struct token_report *reports; /* only if log-probabilities are wanted */
-    size_t n_reports, capacity;
-    size_t n_ids_sent;
-    bool begun; /* a piece has been made */
+/* What one choice has sent. */
+struct sent {
+    bool any_piece;
+    size_t n_ids;
 };
 
 struct completion {
@@ -24,7 +22,7 @@ struct completion {
     const char *object; /* the reply's type, or its chunks' */
     struct token_style style;
     bool wants_stream, wants_usage_chunk, wants_running_usage, wants_ids, wants_logprobs;
-    struct backlog *backlogs; /* one for each choice */
+    struct sent *sent; /* one for each choice */
     size_t n_ended;
 };
 
@@ -38,8 +36,8 @@ void completion_free(struct completion *c);
 bool completion_is_behind(const struct completion *c, const struct event *event);
 struct outcome *completion_gather(struct completion *c, const struct event *event);
 
-/* Makes a piece of `key` with its value, and `logprobs`, which may be NULL; it takes both references. The
- * choice's backlog is then empty. Once the choice has ended, the piece has its finish_reason. */
+/* Makes a piece of `key` with its value, and `logprobs`, which may be NULL; it takes both references. Once
+ * the choice has ended, the piece has its finish_reason. */
 json_t *completion_piece(struct completion *c, size_t choice, const char *key, json_t *value,
                          json_t *logprobs);
 

@@ -32,23 +32,23 @@ static bool encode_messages(const struct exchange *x, json_t *body, struct reque
 
 static json_t *name_tokens(const struct tokenizer *t, const struct id_list *ids)
 {
-    json_t *names = json_array();
+    struct wire_list names = {0};
     for (size_t i = 0; i < ids->count; i++)
-        json_array_append_new(names, token_name((struct token_style){.tokenizer = t}, ids->ids[i]));
-    return names;
+        wire_list_add(&names, token_name((struct token_style){.tokenizer = t}, ids->ids[i]));
+    return wire_list_take(&names);
 }
 
 static json_t *ids_with_pieces(const struct tokenizer *t, const struct id_list *ids)
 {
-    json_t *tokens = json_array();
+    struct wire_list tokens = {0};
     for (size_t i = 0; i < ids->count; i++) {
         size_t length;
         const char *bytes = token_bytes(t, ids->ids[i], true, &length);
         json_t *piece = utf8_valid_length(bytes, length) == length ? json_stringn(bytes, length)
                                                                    : bytes_as_json(bytes, length);
-        json_array_append_new(tokens, json_pack("{s:i, s:o}", "id", ids->ids[i], "piece", piece));
+        wire_list_add(&tokens, json_pack("{s:i, s:o}", "id", ids->ids[i], "piece", piece));
     }
-    return tokens;
+    return wire_list_take(&tokens);
 }
 
 static json_t *tokenize(const struct exchange *x, json_t *body, struct error *err)
@@ -68,7 +68,7 @@ static json_t *tokenize(const struct exchange *x, json_t *body, struct error *er
     if (ok && (is_chat ? encode_messages(x, body, &r, err) : encode_text(t, &f, &r.prompt)))
         reply = json_pack("{s:I, s:i, s:o, s:o*}", "count", (json_int_t)r.prompt.count, "max_model_len",
                           x->service->budget.context_tokens, "tokens",
-                          with_pieces ? ids_with_pieces(t, &r.prompt) : json_ids(&r.prompt), "token_strs",
+                          with_pieces ? ids_with_pieces(t, &r.prompt) : wire_ids(&r.prompt, 0), "token_strs",
                           with_names ? name_tokens(t, &r.prompt) : NULL);
     request_free(&r);
     return reply;
