@@ -16,7 +16,7 @@ static bool has_type(const json_t *object, const char *type)
  * returns that function; or NULL if the object is not custom, or is faulty. `custom` is what it replaces. */
 static json_t *add_function(const struct json_fields *f, struct json_fields *custom)
 {
-    if (!has_type(f->object, "custom"))
+    if (!json_field_string(f, "type", NULL) || !has_type(f->object, "custom"))
         return NULL;
     json_field_require(f, "custom");
     *custom = json_field_object(f, "custom");
@@ -127,6 +127,7 @@ static void simplify_part(const struct json_fields *part)
                                            {"file", NULL, "send the file's text"},
                                            {0}};
     parameters_refuse(part, media);
+    json_field_string(part, "type", NULL);
     if (has_type(part->object, "refusal") && json_field_string(part, "refusal", NULL))
         json_object_update_new((json_t *)part->object, json_pack("{s:s, s:O}", "type", "text", "text",
                                                                  json_member(part->object, "refusal")));
