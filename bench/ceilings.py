@@ -14,7 +14,7 @@ def ceilings(folder: Path, quantize: str, roofline: dict[str, float]) -> dict[st
     """Tokens a second; None where `roofline` has no figure for the arithmetic that it would take.
 
     Decode reads every active weight once a token. Prefill multiplies by each but the head's, at the
-    int8 rate for quantised weights, and for the others at the best of f32, BF16 and half the int8 rate.
+    int8 rate for quantised weights, and at half of it for those of 16 bits.
     """
     text, tensors = read_text_config(folder), read_tensors(folder)
     tensors.setdefault(HEAD, tensors[EMBEDDING])
@@ -34,11 +34,6 @@ def ceilings(folder: Path, quantize: str, roofline: dict[str, float]) -> dict[st
         else:
             float_weights += share * array.size
 
-    float_rate = max(
-        roofline.get("f32_gflops", 0), roofline.get("bf16_gflops", 0), roofline.get("int8_gops", 0) / 2
-    )
-    work = [(float_weights, float_rate), (integer_weights, roofline.get("int8_gops", 0))]
-    prefill = None
-    if all(rate for weights, rate in work if weights):
-        prefill = 1e9 / sum(2 * weights / rate for weights, rate in work if weights)
+    int8_rate = roofline.get("int8_gops")
+    prefill = 1e9 * int8_rate / (4 * float_weights + 2 * integer_weights) if int8_rate else None
     return {"prefill": prefill, "decode": 1e9 * roofline["read_gb_s"] / size_bytes}
