@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "base/checksum.h"
 #include "base/file.h"
 #include "model/family.h"
 
@@ -107,6 +108,14 @@ static struct model *from_config(const json_t *json, struct error *err)
     return NULL;
 }
 
+static uint64_t json_checksum(const json_t *json)
+{
+    char *text = json_dumps(json, JSON_COMPACT | JSON_SORT_KEYS);
+    const uint64_t sum = checksum(text, strlen(text), 0);
+    free(text);
+    return sum;
+}
+
 struct model *model_open(const char *folder, struct model_options options, struct error *err)
 {
     char *path = xasprintf("%s/config.json", folder);
@@ -114,6 +123,8 @@ struct model *model_open(const char *folder, struct model_options options, struc
     struct model *m = json ? from_config(json, err) : NULL;
     if (json && !m)
         error_prefix(err, "%s", path);
+    if (m)
+        m->config_checksum = json_checksum(json);
     json_decref(json);
     free(path);
     if (!m || (!options.random_weights && !(m->checkpoint = checkpoint_open(folder, err))))

@@ -36,7 +36,8 @@ struct model {
     struct id_list stop_ids;
     double advised_temperature, advised_top_p; /* by the family's makers; 0 if they give no advice */
 
-    const char *prefix; /* of every tensor's name */
+    uint64_t config_checksum; /* however the file was laid out */
+    const char *prefix;       /* of every tensor's name */
     struct checkpoint *checkpoint;
     struct weight_table weights;
     struct cache_part *cache;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "base/checksum.h"
 #include "base/random.h"
 #include "model/weights.h"
 
@@ -89,9 +90,8 @@ static bool read_vector(const struct weight_entry *e, const struct weight_rows *
     return ok;
 }
 
-bool weight_entry_read(const void *entry, const struct weight_rows *rows, struct error *err)
+static bool read_values(const struct weight_entry *e, const struct weight_rows *rows, struct error *err)
 {
-    const struct weight_entry *e = entry;
     const struct weight_spec *spec = &e->spec;
     if (spec->transform == GIVEN) {
         memcpy(rows->values, spec->given + (size_t)rows->first * spec->n_inputs,
@@ -107,4 +107,26 @@ bool weight_entry_read(const void *entry, const struct weight_rows *rows, struct
         return read_vector(e, rows, err);
     return read_rows(e, &e->stored[spec->n_experts ? rows->matrix : 0],
                      (size_t)rows->matrix * spec->head_rows + spec->first_row, rows, err);
+}
+
+static uint64_t rows_checksum(const struct weight_entry *e, const struct weight_rows *rows)
+{
+    const uint64_t place[] = {e->seed, (uint64_t)rows->matrix, (uint64_t)rows->first};
+    const uint64_t seed = checksum(place, sizeof place, 0);
+    const size_t n = (size_t)rows->n * e->shape.n_inputs;
+    if (e->shape.use == WEIGHT_VECTOR)
+        return checksum(rows->values, n * sizeof(float), seed);
+    if (e->shape.type != DTYPE_U8)
+        return checksum(rows->values, n * dtype_bytes(e->shape.type), seed);
+    return checksum(rows->values, n / 2, checksum(rows->scales, n / MXFP4_RUN, seed));
+}
+
+bool weight_entry_read(const void *entry, const struct weight_rows *rows, struct error *err)
+{
+    const struct weight_entry *e = entry;
+    if (!read_values(e, rows, err))
+        return false;
+    if (e->checksum)
+        *e->checksum += rows_checksum(e, rows);
+    return true;
 }

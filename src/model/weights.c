@@ -201,7 +201,7 @@ static uint64_t source_bytes(const struct weight *w)
     return w->type == DTYPE_U8 ? n_values / 2 + n_values / MXFP4_RUN : n_values * dtype_bytes(w->type);
 }
 
-bool weights_load(const struct weight_table *t, struct backend *backend, struct error *err)
+bool weights_load(struct weight_table *t, struct backend *backend, struct error *err)
 {
     uint64_t total_bytes = 0;
     for (size_t i = 0; i < t->count; i++)
@@ -209,7 +209,9 @@ bool weights_load(const struct weight_table *t, struct backend *backend, struct 
     struct progress progress = progress_start("loading weights", PROGRESS_BYTES, 0, total_bytes);
     uint64_t done_bytes = 0;
     bool ok = true;
-    for (const struct weight_entry *e = t->entries; ok && e < t->entries + t->count; e++) {
+    t->checksum = 0;
+    for (struct weight_entry *e = t->entries; ok && e < t->entries + t->count; e++) {
+        e->checksum = t->wants_checksum ? &t->checksum : NULL;
         *e->spec.handle =
             backend_add_weight(backend, &(struct weight_source){e->shape, weight_entry_read, e}, err);
         ok = *e->spec.handle != NULL;

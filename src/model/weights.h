@@ -37,6 +37,7 @@ struct weight_entry {
     struct weight_spec spec; /* its names are whole, and owned */
     struct weight shape;
     uint64_t seed;
+    _Atomic uint64_t *checksum; /* the table's, if it wants one */
     struct stored_parts {
         const struct stored_tensor *values, *extra; /* the extra is MXFP4's scales, or `other` */
     } * stored;                                     /* one for each expert, or just one; NULL if random */
@@ -49,6 +50,8 @@ struct weight_table {
     const struct checkpoint *checkpoint; /* NULL for random weights */
     enum dtype random_type;
     bool random_experts_are_mxfp4;
+    bool wants_checksum;       /* of the next load */
+    _Atomic uint64_t checksum; /* of all the values that the back end has read, in whatever order */
 };
 
 void weights_scope(struct weight_table *t, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -66,7 +69,7 @@ void weights_add_projection(struct weight_table *t, struct projection *p, const 
 bool weights_check(struct weight_table *t, struct error *err);
 
 /* Gives every weight to a back end, and stores its handle. The table must outlive the back end. */
-bool weights_load(const struct weight_table *t, struct backend *backend, struct error *err);
+bool weights_load(struct weight_table *t, struct backend *backend, struct error *err);
 
 void weights_free(struct weight_table *t);
 
