@@ -18,9 +18,7 @@ struct trial {
 
 static bool flush(struct trial *t, struct error *err)
 {
-    struct fence fence;
-    runner_submit(t->runner, t->step, t->logits, &fence);
-    const bool ok = runner_collect(t->runner, &fence, err);
+    const bool ok = runner_run(t->runner, t->step, t->logits, err);
     step_clear(t->step);
     return ok;
 }
@@ -51,7 +49,7 @@ static bool fill_cache(struct trial *t, const struct benchmark *b, const struct 
     void *bytes = xcalloc(MAX(budget->page_bytes, budget->slot_bytes), 1);
     bool ok = true;
     for (int sequence = 0; ok && sequence < b->batch; sequence++)
-        ok = runner_import(t->runner, CACHE_STATE, sequence, bytes, err);
+        ok = runner_import(t->runner, (struct cache_span){CACHE_STATE, sequence, 1}, bytes, err);
     for (int i = 0; ok && i < b->batch * t->sequence_pages; i++) {
         if (i % t->sequence_pages * PAGE_TOKENS >= b->depth)
             continue;
@@ -61,7 +59,7 @@ static bool fill_cache(struct trial *t, const struct benchmark *b, const struct 
             else
                 ((uint16_t *)bytes)[at] = f32_to_f16(random_signed(&t->random));
         }
-        ok = runner_import(t->runner, CACHE_PAGED, t->pages[i], bytes, err);
+        ok = runner_import(t->runner, (struct cache_span){CACHE_PAGED, t->pages[i], PAGE_TOKENS}, bytes, err);
     }
     free(bytes);
     return ok;

@@ -24,6 +24,9 @@ struct engine_stats {
 
 struct engine;
 
+/* The memory that it needs beyond its budget. */
+uint64_t engine_own_bytes(struct engine_options options);
+
 /* Loads the weights. The model and the device must outlive the engine. */
 struct engine *engine_open(struct model *m, const struct device *device, const struct budget *budget,
                            struct engine_options options, struct error *err);
@@ -31,7 +34,7 @@ struct engine *engine_open(struct model *m, const struct device *device, const s
 /* Every job must have finished. What is bound for the disk is written first. */
 void engine_close(struct engine *e);
 
-/* Takes all the jobs, or else none, with ERR_BUSY. An engine with nothing waiting takes any number. */
+/* Takes all the jobs, or else none, with ERR_BUSY. An idle engine takes any number. */
 bool engine_submit(struct engine *e, struct job *const *jobs, size_t n_jobs, struct error *err);
 
 /* The job finishes once the step that is running has ended. It may have finished already, but must not have

@@ -47,6 +47,5 @@ struct job {
     /* `failure` is NULL unless the job failed. */
     void (*finish)(struct job *job, enum job_end end, const struct error *failure);
 
-    struct job *next;
     atomic_bool cancelled; /* the engine's */
 };

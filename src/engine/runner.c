@@ -30,6 +30,20 @@ void runner_close(struct runner *r)
     free(r);
 }
 
+static struct tensor rows_of(const struct cache_part *part, int32_t index, int n_rows)
+{
+    return tensor_rows(*part->tensor, part->kind == CACHE_PAGED ? index * PAGE_TOKENS : index, n_rows);
+}
+
+static void copy_page(struct runner *r, struct page_copy copy)
+{
+    const struct model *m = r->model;
+    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
+        if (part->kind == CACHE_PAGED)
+            op_copy(&r->stream, .y = rows_of(part, copy.to, copy.n_rows),
+                    .x = rows_of(part, copy.from, copy.n_rows));
+}
+
 void runner_submit(struct runner *r, const struct step *step, float *logits, struct fence *fence)
 {
     struct stream *s = &r->stream;
@@ -38,6 +52,8 @@ void runner_submit(struct runner *r, const struct step *step, float *logits, str
                                     tensor_rows(r->tensors.batch.sequences, 0, step->count.n_sequences),
                                 .pages = tensor_columns(r->tensors.batch.pages, 0, step->count.n_pages),
                                 .outputs = tensor_rows(r->tensors.batch.outputs, 0, step->count.n_outputs)};
+    for (int i = 0; i < step->n_copies; i++)
+        copy_page(r, step_copies(step)[i]);
     op_upload(s, .y = ids, .host = step_ids(step));
     op_upload(s, .y = batch.sequences, .host = step_sequences(step));
     op_upload(s, .y = batch.pages, .host = step_pages(step));
@@ -53,35 +69,39 @@ bool runner_collect(struct runner *r, const struct fence *fence, struct error *e
     return r->backend->wait(&r->stream, fence, err);
 }
 
-/* Copies in from `from`, or else out to `to`. */
-static bool transfer(struct runner *r, enum cache_kind kind, int32_t index, const char *from, void *to,
-                     struct error *err)
+bool runner_run(struct runner *r, const struct step *step, float *logits, struct error *err)
 {
-    const int n_rows = kind == CACHE_PAGED ? PAGE_TOKENS : 1;
+    struct fence fence;
+    runner_submit(r, step, logits, &fence);
+    return runner_collect(r, &fence, err);
+}
+
+/* Copies in from `from`, or else out to `to`. */
+static bool transfer(struct runner *r, struct cache_span span, const char *from, void *to, struct error *err)
+{
     size_t at = 0;
     for (const struct cache_part *part = r->model->cache; part < r->model->cache + r->model->n_cache_parts;
          part++) {
-        if (part->kind != kind)
+        if (part->kind != span.kind)
             continue;
-        const struct tensor rows = tensor_rows(*part->tensor, index * n_rows, n_rows);
+        const struct tensor rows = rows_of(part, span.index, span.n_rows);
         if (from)
             op_upload(&r->stream, .y = rows, .host = from + at);
         else
             op_download(&r->stream, .host = (char *)to + at, .x = rows);
-        at += (size_t)n_rows * rows.width * dtype_bytes(rows.type);
+        at += (size_t)rows.n_rows * rows.width * dtype_bytes(rows.type);
     }
     struct fence fence;
     r->backend->fence(&r->stream, &fence);
     return runner_collect(r, &fence, err);
 }
 
-bool runner_import(struct runner *r, enum cache_kind kind, int32_t index, const void *bytes,
-                   struct error *err)
+bool runner_import(struct runner *r, struct cache_span span, const void *bytes, struct error *err)
 {
-    return transfer(r, kind, index, bytes, NULL, err);
+    return transfer(r, span, bytes, NULL, err);
 }
 
-bool runner_export(struct runner *r, enum cache_kind kind, int32_t index, void *bytes, struct error *err)
+bool runner_export(struct runner *r, struct cache_span span, void *bytes, struct error *err)
 {
-    return transfer(r, kind, index, NULL, bytes, err);
+    return transfer(r, span, NULL, bytes, err);
 }

@@ -16,8 +16,16 @@ void runner_close(struct runner *r);
 void runner_submit(struct runner *r, const struct step *step, float *logits, struct fence *fence);
 bool runner_collect(struct runner *r, const struct fence *fence, struct error *err);
 
-/* A page or a slot outside the device is its parts of the model's cache table, in order and without gaps:
- * the budget's page_bytes or slot_bytes. Both calls wait for the copy. */
-bool runner_import(struct runner *r, enum cache_kind kind, int32_t index, const void *bytes,
-                   struct error *err);
-bool runner_export(struct runner *r, enum cache_kind kind, int32_t index, void *bytes, struct error *err);
+/* Both at once. */
+bool runner_run(struct runner *r, const struct step *step, float *logits, struct error *err);
+
+/* The first rows of a page, or a slot, which is one row. */
+struct cache_span {
+    enum cache_kind kind;
+    int32_t index, n_rows;
+};
+
+/* Outside the device, a span is its rows of each part of the model's cache table, in order and without gaps.
+ * Both calls wait for the copy. */
+bool runner_import(struct runner *r, struct cache_span span, const void *bytes, struct error *err);
+bool runner_export(struct runner *r, struct cache_span span, void *bytes, struct error *err);

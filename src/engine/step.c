@@ -5,8 +5,9 @@
 struct step *step_new(struct step_limits limits)
 {
     const size_t n_words = (size_t)limits.n_rows + limits.n_outputs + limits.n_pages;
-    struct step *step = xmalloc(sizeof *step + n_words * sizeof(int32_t) +
-                                limits.n_sequences * sizeof(struct batch_sequence));
+    struct step *step =
+        xmalloc(sizeof *step + n_words * sizeof(int32_t) +
+                limits.n_sequences * (sizeof(struct batch_sequence) + sizeof(struct page_copy)));
     *step = (struct step){.limits = limits};
     return step;
 }
@@ -14,6 +15,7 @@ struct step *step_new(struct step_limits limits)
 void step_clear(struct step *step)
 {
     step->count = (struct step_limits){0};
+    step->n_copies = 0;
 }
 
 const int32_t *step_ids(const struct step *step)
@@ -36,6 +38,11 @@ const int32_t *step_pages(const struct step *step)
     return (const int32_t *)(step_sequences(step) + step->limits.n_sequences);
 }
 
+const struct page_copy *step_copies(const struct step *step)
+{
+    return (const struct page_copy *)(step_pages(step) + step->limits.n_pages);
+}
+
 int step_add(struct step *step, struct step_part part)
 {
     const struct step_limits at = step->count;
@@ -53,4 +60,10 @@ int step_add(struct step *step, struct step_part part)
     ((struct batch_sequence *)step_sequences(step))[at.n_sequences] = (struct batch_sequence){
         at.n_rows, part.n_rows, part.position, at.n_pages, part.source_slot, part.target_slot};
     return at.n_outputs;
+}
+
+void step_add_copy(struct step *step, struct page_copy copy)
+{
+    assert(step->n_copies < step->limits.n_sequences);
+    ((struct page_copy *)step_copies(step))[step->n_copies++] = copy;
 }

@@ -4,9 +4,15 @@
 
 #include "plan/budget.h"
 
+/* The first rows of a page, copied before anything else in the step. A sequence may ask for one. */
+struct page_copy {
+    int32_t from, to, n_rows;
+};
+
 struct step {
     struct step_limits limits, count;
-    int32_t words[]; /* the four lists below, each as long as its limit */
+    int32_t n_copies;
+    int32_t words[]; /* the five lists below, each as long as its limit */
 };
 
 struct step *step_new(struct step_limits limits); /* release it with free() */
@@ -16,6 +22,7 @@ const int32_t *step_ids(const struct step *step);
 const int32_t *step_outputs(const struct step *step);
 const struct batch_sequence *step_sequences(const struct step *step);
 const int32_t *step_pages(const struct step *step);
+const struct page_copy *step_copies(const struct step *step);
 
 /* What a sequence adds to a step. */
 struct step_part {
@@ -28,3 +35,4 @@ struct step_part {
 
 /* Returns the number of its first output. It must fit in the limits. */
 int step_add(struct step *step, struct step_part part);
+void step_add_copy(struct step *step, struct page_copy copy);

@@ -19,22 +19,34 @@ struct budget_wishes {
     int context_tokens;      /* at most */
     int step_tokens;         /* at most */
     int n_sequences;         /* at most, running at once */
+    bool keeps_prefixes;     /* of many conversations, and not only of those that run */
+    bool uses_disk;          /* for prefixes */
+    int cache_tokens;        /* at most, in all pages; 0 for no wish */
+    uint64_t snapshot_bytes; /* likewise, in the slots beyond one for each sequence */
 };
+
+/* The most that the engine's own records take, for each page. */
+enum { PAGE_RECORD_BYTES = 1024 };
 
 struct budget {
     struct step_limits step;
     struct stream_sizes stream;
     uint64_t weight_bytes;
-    uint64_t working_bytes; /* the stream's, and the step's inputs and logits */
+    uint64_t working_bytes;  /* the stream's, the step's inputs and logits, and two transfers */
+    uint64_t transfer_bytes; /* of one batch on its way to or from the disk */
     uint64_t page_bytes, slot_bytes;
     int n_pages, n_slots;
-    int context_tokens; /* the longest sequence */
+    int context_tokens; /* the longest sequence, which leaves one page to copy from */
 };
 
 /* Lowers the wishes as far as it must. Fails if not even one short sequence fits. This loads the model's
  * handles, so it must come before the real loading. */
 bool budget_plan(struct budget *out, struct model *m, const struct device *device,
                  struct budget_wishes wishes, struct error *err);
+
+/* Its last part, for a budget that has its step and its sizes. Of what one short sequence leaves, further
+ * sequences get at most a quarter, snapshots a quarter of the remainder, and pages the rest. */
+void budget_divide(struct budget *b, int vocab_size, uint64_t cache_bytes, struct budget_wishes wishes);
 
 /* The tensors through which steps reach the device. */
 struct step_tensors {

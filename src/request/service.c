@@ -46,6 +46,7 @@ struct service_options service_options_read_serving(const struct json_fields *f)
 {
     struct service_options o = service_options_read(f);
     o.n_sequences = (int)json_field_int(f, "max_sequences", DEFAULT_SEQUENCES, 1, MAX_SEQUENCES);
+    o.keeps_prefixes = true;
     o.cache_tokens = (int)json_field_int(f, "cache_tokens", 0, 1, INT32_MAX);
     o.snapshot_bytes = json_field_size(f, "snapshot_memory", 0);
     o.engine.max_waiting = (int)json_field_int(f, "max_queue", DEFAULT_QUEUE, 0, MAX_QUEUE);
@@ -112,11 +113,16 @@ static bool plan_memory(struct service *s, const struct service_options *o, stru
                          o->context_tokens, longest);
     const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
                                          /* The system's page tables grow with what is mapped. */
-                                         .reserved_bytes =
-                                             in_use + o->caller_bytes + MARGIN_BYTES + s->memory_bytes / 256,
+                                         .reserved_bytes = in_use + o->caller_bytes +
+                                                           engine_own_bytes(o->engine) + MARGIN_BYTES +
+                                                           s->memory_bytes / 256,
                                          .context_tokens = o->context_tokens ? o->context_tokens : longest,
                                          .step_tokens = o->step_tokens,
-                                         .n_sequences = o->n_sequences};
+                                         .n_sequences = o->n_sequences,
+                                         .keeps_prefixes = o->keeps_prefixes,
+                                         .uses_disk = o->engine.cache_dir != NULL,
+                                         .cache_tokens = o->cache_tokens,
+                                         .snapshot_bytes = o->snapshot_bytes};
     return budget_plan(&s->budget, s->model, s->device, wishes, err);
 }
 

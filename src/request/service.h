@@ -17,6 +17,7 @@ struct service_options {
     uint64_t memory_bytes; /* 0 for most of what the machine can spare */
     int context_tokens;    /* 0 for the model's */
     int step_tokens, n_sequences;
+    bool keeps_prefixes;     /* of many conversations */
     int cache_tokens;        /* in all pages together; 0 leaves it to the budget */
     uint64_t snapshot_bytes; /* likewise */
     uint64_t caller_bytes;   /* of the memory, kept for the caller's own use */

@@ -67,7 +67,10 @@ static void *take_out(struct fixture *f, enum cache_kind kind, int32_t index)
 {
     struct error err;
     void *bytes = xmalloc(cache_bytes(f, kind));
-    assert_ok(runner_export(f->runner, kind, index, bytes, &err), &err);
+    assert_ok(runner_export(f->runner,
+                            (struct cache_span){kind, index, kind == CACHE_PAGED ? PAGE_TOKENS : 1}, bytes,
+                            &err),
+              &err);
     return bytes;
 }
 
@@ -75,7 +78,10 @@ static void *take_out(struct fixture *f, enum cache_kind kind, int32_t index)
 static void put_in(struct fixture *f, enum cache_kind kind, int32_t index, void *bytes)
 {
     struct error err;
-    assert_ok(runner_import(f->runner, kind, index, bytes, &err), &err);
+    assert_ok(runner_import(f->runner,
+                            (struct cache_span){kind, index, kind == CACHE_PAGED ? PAGE_TOKENS : 1}, bytes,
+                            &err),
+              &err);
     free(bytes);
 }
 

@@ -1,0 +1,57 @@
+#include "engine/cache/snapshots.h"
+
+static double worth(const struct slot_pool *pool, const struct snapshot *s)
+{
+    return snapshot_worth(s->reason, s->n_hits, s->length - (s->previous ? s->previous->length : 0),
+                          (double)(pool->clock - s->used_at) / pool->n_slots);
+}
+
+struct snapshot *slot_choose(const struct slot_pool *pool, const struct snapshot *own_source)
+{
+    struct snapshot *least = NULL;
+    double least_worth = 0;
+    for (struct snapshot *s = pool->slots; s < pool->slots + pool->n_slots; s++) {
+        if (s->use == SLOT_FREE)
+            return s;
+        if (s->use == SLOT_OWNED || s->n_readers > (s == own_source))
+            continue;
+        const double own_worth = s->block ? worth(pool, s) : 0;
+        if (!least || own_worth < least_worth) {
+            least = s;
+            least_worth = own_worth;
+        }
+    }
+    return least;
+}
+
+struct snapshot *snapshot_within(const struct block *b, int length)
+{
+    struct snapshot *latest = NULL;
+    for (struct snapshot *s = LIST_FIRST(&b->snapshots); s; s = LIST_NEXT(s, in_block))
+        if (s->length <= length && (!latest || s->length > latest->length))
+            latest = s;
+    return latest;
+}
+
+void snapshot_attach(struct snapshot *s, struct block *b)
+{
+    if (s->block)
+        LIST_REMOVE(s, in_block);
+    s->block = b;
+    LIST_INSERT_HEAD(&b->snapshots, s, in_block);
+}
+
+void snapshot_drop(struct slot_pool *pool, struct snapshot *s)
+{
+    for (struct snapshot *later = pool->slots; later < pool->slots + pool->n_slots; later++)
+        if (later->previous == s)
+            later->previous = s->previous;
+    LIST_REMOVE(s, in_block);
+    *s = (struct snapshot){.use = s->n_readers ? SLOT_SNAPSHOT : SLOT_FREE, .n_readers = s->n_readers};
+}
+
+void snapshot_stop_reading(struct snapshot *s)
+{
+    if (--s->n_readers == 0 && !s->block)
+        s->use = SLOT_FREE;
+}

@@ -1,0 +1,254 @@
+#include "engine/seats.h"
+
+#include "base/alloc.h"
+#include "engine/disk/archive.h"
+
+/* Fewer tokens than this are not worth a wait, for another sequence or for the disk. */
+enum { LEAST_AWAITED_TOKENS = 32 };
+
+static void insert_by_arrival(struct sequence_list *list, struct sequence *q)
+{
+    struct sequence *later = TAILQ_FIRST(list);
+    while (later && later->arrival < q->arrival)
+        later = TAILQ_NEXT(later, link);
+    if (later)
+        TAILQ_INSERT_BEFORE(later, q, link);
+    else
+        TAILQ_INSERT_TAIL(list, q, link);
+}
+
+static struct standing standing_of(const struct scheduler *s, const struct sequence *q)
+{
+    struct standing standing = {.arrival = q->arrival, .has_run = q->has_started};
+    for (const struct sequence *other = TAILQ_FIRST(&s->running); other; other = TAILQ_NEXT(other, link)) {
+        standing.tenant_seats += key_equals(&other->root, &q->root);
+        standing.request_seats += other->request == q->request;
+    }
+    return standing;
+}
+
+/* Leaving. */
+
+static void unseat(struct scheduler *s, struct sequence *q, enum release how)
+{
+    if (q->stored_length)
+        archive_abandon(s->archive, &q->lease);
+    else if (how == RELEASE_KEEP)
+        cache_snapshot(&s->cache, &q->lease, SNAPSHOT_TIP);
+    cache_release(&s->cache, &q->lease, how);
+    q->stored_length = q->awaited_length = 0;
+    q->n_marks = 0;
+    TAILQ_REMOVE(&s->running, q, link);
+    s->stats.n_running--;
+    for (struct sequence *other = TAILQ_FIRST(&s->waiting); other; other = TAILQ_NEXT(other, link))
+        if (other->leader == q)
+            other->leader = NULL;
+}
+
+static void send_back(struct scheduler *s, struct sequence *q)
+{
+    unseat(s, q, RELEASE_KEEP);
+    insert_by_arrival(&s->waiting, q);
+    s->stats.n_waiting++;
+}
+
+void seats_preempt(struct scheduler *s)
+{
+    struct sequence *victim = TAILQ_FIRST(&s->running);
+    for (struct sequence *q = victim; q; q = TAILQ_NEXT(q, link))
+        if (policy_preempts_before(standing_of(s, q), standing_of(s, victim)))
+            victim = q;
+    send_back(s, victim);
+    s->stats.total_preemptions++;
+}
+
+void seats_retire(struct scheduler *s, struct sequence *q)
+{
+    unseat(s, q, q->end == JOB_FAILED ? RELEASE_DISCARD : RELEASE_KEEP);
+    TAILQ_INSERT_TAIL(&s->ended, q, link);
+}
+
+void seats_drop_cancelled(struct scheduler *s)
+{
+    struct sequence *next;
+    for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = next) {
+        next = TAILQ_NEXT(q, link);
+        if (q->job->cancelled) {
+            q->end = JOB_CANCELLED;
+            seats_retire(s, q);
+        }
+    }
+    for (struct sequence *q = TAILQ_FIRST(&s->waiting); q; q = next) {
+        next = TAILQ_NEXT(q, link);
+        if (q->job->cancelled) {
+            q->end = JOB_CANCELLED;
+            TAILQ_REMOVE(&s->waiting, q, link);
+            s->stats.n_waiting--;
+            TAILQ_INSERT_TAIL(&s->ended, q, link);
+        }
+    }
+}
+
+/* Arriving. */
+
+/* Once its lease has all that any cache could give. */
+static void start_computing(struct scheduler *s, struct sequence *q, int n_known)
+{
+    struct job *job = q->job;
+    const int n_cached = q->last_snapshot = q->lease.n_tokens;
+    struct snapshot_mark marks[MAX_PROMPT_MARKS];
+    const int n_marks =
+        snapshot_marks(marks, (struct prompt_outline){job->n_prompt, n_cached, n_known, job->message_ends,
+                                                      job->n_message_ends});
+    for (int i = 0; i < n_marks; i++)
+        sequence_add_mark(q, marks[i]);
+    if (q->has_started)
+        return;
+    q->has_started = true;
+    s->stats.total_prompt_tokens += (uint64_t)job->n_prompt;
+    s->stats.total_cached_tokens += (uint64_t)n_cached;
+    if (job->start)
+        job->start(job, n_cached);
+}
+
+/* If a running sequence is about to compute a long prefix of this one, they share that prefill. */
+static bool follow_leader(struct scheduler *s, struct sequence *q, int n_cached)
+{
+    struct sequence *leader = NULL;
+    int longest = n_cached + LEAST_AWAITED_TOKENS - 1;
+    for (struct sequence *other = TAILQ_FIRST(&s->running); other; other = TAILQ_NEXT(other, link)) {
+        const int most = MIN(sequence_reusable(q), other->job->n_prompt);
+        if (most <= MAX(longest, other->lease.n_tokens) || !key_equals(&other->root, &q->root))
+            continue;
+        const int length = common_length(sequence_ids(q), sequence_ids(other), most);
+        if (length > MAX(longest, other->lease.n_tokens)) {
+            leader = other;
+            longest = length;
+        }
+    }
+    if (!leader)
+        return false;
+    q->leader = leader;
+    q->shared_length = longest;
+    leader->awaited_length = MAX(leader->awaited_length, longest);
+    sequence_add_mark(leader, (struct snapshot_mark){longest, SNAPSHOT_BRANCH});
+    return true;
+}
+
+static bool is_following(const struct sequence *q)
+{
+    return q->leader && q->leader->lease.n_tokens < q->shared_length;
+}
+
+/* Returns how many tokens to take from the disk, or 0 if memory has nearly as many. */
+static int find_stored(struct scheduler *s, const struct sequence *q)
+{
+    const int length =
+        s->archive ? archive_find(s->archive, &q->root, sequence_ids(q), sequence_reusable(q)) : 0;
+    const int in_memory = q->lease.n_tokens;
+    return length >= in_memory + MIN(in_memory + 1, LEAST_AWAITED_TOKENS) ? length : 0;
+}
+
+static bool try_to_seat(struct scheduler *s, struct sequence *q)
+{
+    struct prefix_cache *cache = &s->cache;
+    const int n_known = cache_find(cache, &q->lease, &q->root, sequence_ids(q), sequence_reusable(q));
+    const int stored_length = find_stored(s, q);
+    const bool follows = follow_leader(s, q, MAX(q->lease.n_tokens, stored_length - LEAST_AWAITED_TOKENS));
+    if (stored_length) {
+        cache_release(cache, &q->lease, RELEASE_UNUSED);
+        cache_find_pages(cache, &q->lease, &q->root, sequence_ids(q), stored_length - 1);
+    }
+    const int n_lacking = lease_pages_lacking(&q->lease, sequence_length(q));
+    if (follows || !policy_has_room(n_lacking, cache_spare_pages(cache), s->stats.n_running) ||
+        (stored_length && !cache_take_slot(cache, &q->lease))) {
+        cache_release(cache, &q->lease, RELEASE_UNUSED);
+        return false;
+    }
+    cache_admit(cache, &q->lease);
+    cache_reserve(cache, &q->lease, sequence_length(q));
+    sequence_prepare(q, s->vocab_size);
+    TAILQ_REMOVE(&s->waiting, q, link);
+    insert_by_arrival(&s->running, q);
+    s->stats.n_waiting--;
+    s->stats.n_running++;
+    q->leader = NULL;
+    q->n_overtaken = 0;
+    q->stored_length = stored_length;
+    if (!stored_length)
+        start_computing(s, q, n_known);
+    return true;
+}
+
+/* The first in line of those that come after `after`, which may be NULL. */
+static struct sequence *next_in_line(const struct scheduler *s, const struct sequence *after)
+{
+    const struct standing passed = after ? standing_of(s, after) : (struct standing){0};
+    struct sequence *first = NULL;
+    struct standing best = {0};
+    for (struct sequence *q = TAILQ_FIRST(&s->waiting); q; q = TAILQ_NEXT(q, link)) {
+        if (is_following(q))
+            continue;
+        const struct standing own = standing_of(s, q);
+        if ((!after || policy_admits_before(passed, own)) && (!first || policy_admits_before(own, best))) {
+            first = q;
+            best = own;
+        }
+    }
+    return first;
+}
+
+/* Returns whether anyone got a seat. */
+static bool seat_one(struct scheduler *s)
+{
+    struct sequence *too_large[MAX_OVERTAKINGS];
+    int n_too_large = 0;
+    for (struct sequence *q = NULL; (q = next_in_line(s, q));) {
+        if (try_to_seat(s, q)) {
+            while (n_too_large > 0)
+                too_large[--n_too_large]->n_overtaken++;
+            return true;
+        }
+        if (is_following(q))
+            continue;
+        if (q->has_started || n_too_large == MAX_OVERTAKINGS)
+            break;
+        too_large[n_too_large++] = q;
+    }
+    return false;
+}
+
+/* Whoever has been overtaken enough stops the queue, wherever fairness would place them now. */
+static struct sequence *find_starving(const struct scheduler *s)
+{
+    struct sequence *q = TAILQ_FIRST(&s->waiting);
+    while (q && (q->n_overtaken < MAX_OVERTAKINGS || is_following(q)))
+        q = TAILQ_NEXT(q, link);
+    return q;
+}
+
+void seats_fill(struct scheduler *s)
+{
+    for (bool seated = true; seated && s->stats.n_running < s->n_seats;) {
+        struct sequence *starving = find_starving(s);
+        seated = starving ? try_to_seat(s, starving) || is_following(starving) : seat_one(s);
+    }
+}
+
+bool seats_restore(struct scheduler *s)
+{
+    for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link)) {
+        if (!q->stored_length)
+            continue;
+        if (!archive_restore(s->archive, &q->lease, q->ids.ids, q->stored_length)) {
+            send_back(s, q);
+            return false;
+        }
+        if (q->lease.n_tokens < q->stored_length)
+            continue;
+        s->stats.total_disk_tokens += (uint64_t)(q->stored_length - q->lease.n_found);
+        q->stored_length = 0;
+        start_computing(s, q, 0);
+    }
+    return true;
+}

@@ -1,0 +1,73 @@
+/* A job inside the engine: its tokens so far, and its place in the scheduler. */
+#pragma once
+
+#include "engine/cache/prefix_cache.h"
+#include "engine/job.h"
+
+struct sequence {
+    struct job *job;
+    uint64_t arrival, request; /* sequences that were submitted together have one request number */
+    struct cache_key root;     /* of its tenant's prefixes */
+    TAILQ_ENTRY(sequence) link;
+
+    struct id_list ids; /* the prompt, and then what is generated; empty until it first has a seat */
+    int n_scored;       /* prompt positions whose logits have been reported */
+    struct sampler sampler;
+    bool has_started;
+
+    /* While it waits. */
+    const struct sequence *leader; /* which is computing a prefix that they share, */
+    int shared_length;             /* this long */
+    int n_overtaken;
+
+    /* While it has a seat. */
+    struct lease lease;
+    int stored_length;  /* the prefix that is being read from the disk; else 0 */
+    int awaited_length; /* the longest that others wait for */
+    struct snapshot_mark *marks;
+    size_t n_marks, marks_capacity;
+    int last_snapshot;
+    int n_rows, first_output, n_outputs; /* in the step that is running */
+
+    enum job_end end;
+    struct error *failure;
+};
+
+TAILQ_HEAD(sequence_list, sequence);
+
+struct sequence *sequence_new(struct job *job);
+
+/* Tells the job how it ended, and frees the sequence. */
+void sequence_finish(struct sequence *q);
+
+/* Makes it ready to run. A sequence that only waits costs next to no memory. */
+void sequence_prepare(struct sequence *q, int vocab_size);
+
+const int32_t *sequence_ids(const struct sequence *q);
+int sequence_length(const struct sequence *q);
+
+/* Whether logits are still wanted for positions inside the prompt. */
+bool sequence_is_scoring(const struct sequence *q);
+
+/* The most tokens that may come from a cache: those before the first whose logits are wanted. */
+int sequence_reusable(const struct sequence *q);
+
+void sequence_add_mark(struct sequence *q, struct snapshot_mark mark);
+
+/* The first mark beyond `length`, with the best reason given for it. Its length is INT_MAX if there is none.
+ */
+struct snapshot_mark sequence_next_mark(const struct sequence *q, int length);
+
+/* Room for one row of logits in each. */
+struct sampling_scratch {
+    float *logits;
+    struct scored_token *candidates;
+};
+
+/* Takes the logits that follow `position`, and reports a token. Returns false, with `end` set, if the
+ * sequence is over. */
+bool sequence_take_logits(struct sequence *q, int position, const float *logits,
+                          struct sampling_scratch scratch);
+
+/* Always returns false. */
+bool sequence_fail(struct sequence *q, const struct error *failure);

@@ -1,0 +1,250 @@
+#include "support/simulation.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+#include "support/check.h"
+
+enum { EMPTY_HASH = 2, POISONED = 1 /* the lowest bit, which sticks */, GARBAGE = 0x7E57 };
+
+static uint32_t hash_on(uint32_t hash, int32_t id)
+{
+    const uint32_t mixed = (uint32_t)random_bits(&(struct random){(uint64_t)hash << 8 | (uint32_t)id});
+    return (mixed & ~(uint32_t)POISONED) | (hash & POISONED) | (id == TOY_POISON);
+}
+
+static int32_t next_token(uint32_t hash)
+{
+    return (int32_t)(hash / 2 % TOY_POISON);
+}
+
+void toy_add_random(struct id_list *ids, int n, struct random *random)
+{
+    for (int i = 0; i < n; i++)
+        id_list_add(ids, random_below(random, TOY_POISON));
+}
+
+struct budget toy_budget(int n_seats, int n_pages, int n_slots, int step_rows)
+{
+    return (struct budget){.step = {step_rows, n_seats, MAX(n_seats, step_rows / 2), n_seats * n_pages},
+                           .page_bytes = 1,
+                           .slot_bytes = n_slots > 0,
+                           .n_pages = n_pages,
+                           .n_slots = n_slots,
+                           .context_tokens = (n_pages - 1) * PAGE_TOKENS};
+}
+
+struct simulation *simulation_new(struct budget budget)
+{
+    struct simulation *sim = xmalloc(sizeof *sim);
+    *sim =
+        (struct simulation){.budget = budget,
+                            .step = step_new(budget.step),
+                            .rows = xcalloc((size_t)budget.n_pages * PAGE_TOKENS, sizeof *sim->rows),
+                            .slots = xcalloc((size_t)budget.n_slots, sizeof *sim->slots),
+                            .logits = xcalloc((size_t)budget.step.n_outputs * TOY_VOCAB, sizeof *sim->logits),
+                            .reads_all_rows = true};
+    scheduler_init(&sim->scheduler, &budget, TOY_VOCAB);
+    return sim;
+}
+
+void simulation_free(struct simulation *sim)
+{
+    const struct engine_stats stats = scheduler_stats(&sim->scheduler);
+    assert_int_equal(stats.n_running + stats.n_waiting, 0);
+    assert_int_equal(stats.n_held_pages, 0);
+    assert_int_equal(stats.n_held_slots, 0);
+    const struct block_pool *pool = &sim->scheduler.cache.pages;
+    int n_free = pool->n_blocks - pool->n_touched;
+    for (const struct block *b = TAILQ_FIRST(&pool->free); b; b = TAILQ_NEXT(b, unheld))
+        n_free++;
+    assert_int_equal(n_free + stats.n_cached_pages, sim->budget.n_pages);
+    scheduler_free(&sim->scheduler);
+    free(sim->step);
+    free(sim->rows);
+    free(sim->slots);
+    free(sim->logits);
+    free(sim);
+}
+
+static void on_start(struct job *job, int n_cached)
+{
+    struct toy_job *t = (struct toy_job *)job;
+    assert_int_equal(t->n_cached, -1);
+    t->n_cached = n_cached;
+    t->start_step = t->simulation->n_steps;
+}
+
+static void on_progress(struct job *job, int n_done)
+{
+    assert_in_range(n_done, 1, job->n_prompt);
+}
+
+static bool on_token(struct job *job, const struct token_report *report)
+{
+    struct toy_job *t = (struct toy_job *)job;
+    const int64_t now = t->simulation->n_steps;
+    if (report->in_prompt) {
+        assert_int_equal(report->token.id, job->prompt[++t->n_scored]);
+        return true;
+    }
+    if (t->reply.count)
+        t->longest_wait_steps = MAX(t->longest_wait_steps, now - t->last_token_step);
+    else
+        t->first_token_step = now;
+    t->last_token_step = now;
+    id_list_add(&t->reply, report->token.id);
+    return true;
+}
+
+static void on_finish(struct job *job, enum job_end end, const struct error *failure)
+{
+    struct toy_job *t = (struct toy_job *)job;
+    assert_false(t->has_ended);
+    assert_int_equal(failure != NULL, end == JOB_FAILED);
+    t->has_ended = true;
+    t->end = end;
+}
+
+struct toy_job *simulation_submit(struct simulation *sim, const int32_t *ids, size_t n, int max_tokens,
+                                  const char *salt)
+{
+    assert_true((int)n + max_tokens <= sim->budget.context_tokens);
+    struct toy_job *t = xcalloc(1, sizeof *t);
+    id_list_extend(&t->prompt, ids, n);
+    t->job = (struct job){.prompt = t->prompt.ids,
+                          .n_prompt = (int)n,
+                          .max_tokens = max_tokens,
+                          .sampling = {.top_p = 1, .repetition_penalty = 1},
+                          .salt = salt,
+                          .salt_length = salt ? strlen(salt) : 0,
+                          .start = on_start,
+                          .progress = on_progress,
+                          .take_token = on_token,
+                          .finish = on_finish};
+    t->n_cached = -1;
+    t->simulation = sim;
+    struct sequence *q = sequence_new(&t->job);
+    q->request = sim->n_requests++;
+    scheduler_add(&sim->scheduler, q);
+    return t;
+}
+
+void toy_job_set_ends(struct toy_job *t, const struct id_list *ends)
+{
+    id_list_extend(&t->message_ends, ends->ids, ends->count);
+    t->job.message_ends = t->message_ends.ids;
+    t->job.n_message_ends = (int)ends->count;
+}
+
+void toy_job_free(struct toy_job *t)
+{
+    assert_true(t->has_ended);
+    uint32_t hash = EMPTY_HASH;
+    for (size_t i = 0; t->simulation->reads_all_rows && i < t->prompt.count; i++)
+        hash = hash_on(hash, t->prompt.ids[i]);
+    for (size_t i = 0; t->simulation->reads_all_rows && i < t->reply.count; i++) {
+        assert_int_equal(t->reply.ids[i], next_token(hash));
+        hash = hash_on(hash, t->reply.ids[i]);
+    }
+    if (t->end != JOB_CANCELLED)
+        assert_int_equal(t->end, hash & POISONED ? JOB_FAILED : JOB_OUT_OF_TOKENS);
+    if (t->end == JOB_OUT_OF_TOKENS) {
+        assert_int_equal(t->reply.count, t->job.max_tokens);
+        assert_int_equal(t->n_scored, t->job.scores_prompt ? t->job.n_prompt - 1 : 0);
+    }
+    id_list_free(&t->prompt);
+    id_list_free(&t->message_ends);
+    id_list_free(&t->reply);
+    free(t);
+}
+
+static uint32_t *row_at(const struct simulation *sim, const struct batch_sequence *q, int position)
+{
+    const size_t page = (size_t)step_pages(sim->step)[q->first_page + position / PAGE_TOKENS];
+    return &sim->rows[page * PAGE_TOKENS + position % PAGE_TOKENS];
+}
+
+/* Each row must follow from the one before it, by some token. */
+static void check_past(const struct simulation *sim, const struct batch_sequence *q)
+{
+    uint32_t before = EMPTY_HASH;
+    for (int position = 0; position < q->position; position += 7) {
+        before = position ? *row_at(sim, q, position - 1) : before;
+        int32_t id = 0;
+        while (id < TOY_VOCAB && hash_on(before, id) != *row_at(sim, q, position))
+            id++;
+        assert_true(id < TOY_VOCAB);
+    }
+}
+
+static void run_sequence(struct simulation *sim, const struct batch_sequence *q, uint32_t *hashes)
+{
+    const struct step *step = sim->step;
+    uint32_t hash = q->position ? *row_at(sim, q, q->position - 1) : EMPTY_HASH;
+    if (sim->reads_all_rows)
+        check_past(sim, q);
+    if (sim->budget.slot_bytes) {
+        assert_int_equal(q->source_slot == NO_SLOT ? EMPTY_HASH : sim->slots[q->source_slot], hash);
+        for (const struct batch_sequence *other = step_sequences(step); other < q; other++)
+            assert_true(other->target_slot != q->source_slot && other->target_slot != q->target_slot &&
+                        other->source_slot != q->target_slot);
+    }
+    for (int i = 0; i < q->n_rows; i++) {
+        hash = hash_on(hash, step_ids(step)[q->first_row + i]);
+        hashes[q->first_row + i] = *row_at(sim, q, q->position + i) = hash;
+    }
+    if (sim->budget.slot_bytes)
+        sim->slots[q->target_slot] = hash;
+}
+
+static void run_step(struct simulation *sim)
+{
+    const struct step *step = sim->step;
+    for (const struct page_copy *c = step_copies(step); c < step_copies(step) + step->n_copies; c++)
+        for (size_t row = 0; row < PAGE_TOKENS; row++)
+            sim->rows[(size_t)c->to * PAGE_TOKENS + row] =
+                (int)row < c->n_rows ? sim->rows[(size_t)c->from * PAGE_TOKENS + row] : GARBAGE;
+    uint32_t *hashes = xcalloc((size_t)step->count.n_rows, sizeof *hashes);
+    for (int i = 0; i < step->count.n_sequences; i++)
+        run_sequence(sim, &step_sequences(step)[i], hashes);
+    for (size_t i = 0; i < (size_t)step->count.n_outputs; i++) {
+        const uint32_t hash = hashes[step_outputs(step)[i]];
+        memset(sim->logits + i * TOY_VOCAB, 0, sizeof(float[TOY_VOCAB]));
+        sim->logits[i * TOY_VOCAB + next_token(hash)] = hash & POISONED ? NAN : 1;
+    }
+    free(hashes);
+}
+
+bool simulation_step(struct simulation *sim)
+{
+    struct scheduler *s = &sim->scheduler;
+    scheduler_plan(s, sim->step);
+    const int n_rows = sim->step->count.n_rows;
+    if (n_rows) {
+        sim->n_steps++;
+        run_step(sim);
+        scheduler_apply(s, sim->logits, NULL, 0.02 + 0.001 * n_rows);
+    } else {
+        assert_int_equal(s->stats.n_running + s->stats.n_waiting, 0);
+    }
+    for (struct sequence *q; (q = scheduler_take_ended(s));)
+        sequence_finish(q);
+    return n_rows > 0;
+}
+
+void simulation_drain(struct simulation *sim)
+{
+    const int64_t limit = sim->n_steps + 1000000;
+    while (simulation_step(sim))
+        assert_true(sim->n_steps < limit);
+}
+
+int simulation_cached(struct simulation *sim, const int32_t *ids, size_t n, int max_tokens)
+{
+    struct toy_job *t = simulation_submit(sim, ids, n, max_tokens, NULL);
+    simulation_drain(sim);
+    const int n_cached = t->n_cached;
+    toy_job_free(t);
+    return n_cached;
+}
