@@ -33,7 +33,7 @@ def test_the_reply_continues_the_chat_prompt(run, cairn, tiny_k31):
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "héllo"}]
     body = json.dumps({"messages": messages, "reasoning_effort": "none"})
     ids = cairn("tokenize", tiny_k31, "--request", "-", input=body).stdout
-    reply = run("héllo", "--system", "Be brief.", *GREEDY)
+    reply = run("héllo", "--system", "Be brief.", "--ignore-eos", *GREEDY)
     assert reply["ids"] == cairn.json("score", tiny_k31, "--ids", ids, "--greedy", 16)["greedy"]
     assert (reply["prompt_tokens"], reply["finish_reason"]) == (len(ids.split(",")), "length")
 

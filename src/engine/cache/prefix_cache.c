@@ -316,10 +316,8 @@ void cache_snapshot(struct prefix_cache *c, struct lease *lease, enum snapshot_r
     }
     s->reason = MAX(s->reason, reason);
     s->used_at = c->slots.clock;
-    /* The conversation has moved on from its earlier turns. */
-    for (s = s->previous; s && reason == SNAPSHOT_PROMPT_END; s = s->previous)
-        if (s->reason >= SNAPSHOT_PROMPT_END)
-            s->reason = SNAPSHOT_MESSAGE;
+    if (reason == SNAPSHOT_PROMPT_END)
+        snapshot_supersede_earlier(&c->slots, s);
 }
 
 void cache_release(struct prefix_cache *c, struct lease *lease, enum release how)

@@ -41,6 +41,25 @@ void snapshot_attach(struct snapshot *s, struct block *b)
     LIST_INSERT_HEAD(&b->snapshots, s, in_block);
 }
 
+static bool ends_reply_to(const struct snapshot *tip, const struct snapshot *prompt_end)
+{
+    const struct snapshot *s = tip->previous;
+    while (tip->reason == SNAPSHOT_TIP && s && s->reason == SNAPSHOT_INTERVAL)
+        s = s->previous;
+    return tip->reason == SNAPSHOT_TIP && s == prompt_end;
+}
+
+void snapshot_supersede_earlier(struct slot_pool *pool, const struct snapshot *latest)
+{
+    for (struct snapshot *s = latest->previous; s; s = s->previous) {
+        for (int i = 0; s->reason == SNAPSHOT_PROMPT_END && i < pool->n_slots; i++)
+            if (ends_reply_to(&pool->slots[i], s))
+                pool->slots[i].reason = SNAPSHOT_INTERVAL;
+        if (s->reason >= SNAPSHOT_PROMPT_END)
+            s->reason = SNAPSHOT_MESSAGE;
+    }
+}
+
 void snapshot_drop(struct slot_pool *pool, struct snapshot *s)
 {
     for (struct snapshot *later = pool->slots; later < pool->slots + pool->n_slots; later++)

@@ -40,6 +40,10 @@ struct snapshot *snapshot_within(const struct block *b, int length);
 
 void snapshot_attach(struct snapshot *s, struct block *b);
 
+/* A conversation has reached `latest`, so its earlier turns, and the replies that it dropped, are only
+ * history. */
+void snapshot_supersede_earlier(struct slot_pool *pool, const struct snapshot *latest);
+
 /* Nothing finds it after this, and its slot is free once nobody reads it. */
 void snapshot_drop(struct slot_pool *pool, struct snapshot *s);
 void snapshot_stop_reading(struct snapshot *s);
