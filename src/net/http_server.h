@@ -35,7 +35,7 @@ struct http_server_options {
 struct http_server;
 
 /* Starts to listen. Requests and unread replies are counted in `memory`, which must outlive the server. */
-struct http_server *http_server_open(struct loop *loop, const struct http_server_options *options,
+struct http_server *http_server_open(struct io_loop *loop, const struct http_server_options *options,
                                      struct allowance *memory, struct http_handlers handlers,
                                      struct error *err);
 
@@ -66,6 +66,9 @@ char *http_call_take_body(struct http_call *call, size_t *length);
 /* Changes the memory that is counted for the call until it ends; at first, that is the body's. Fails with
  * ERR_BUSY, or with ERR_NO_ROOM if so much will never be free. */
 bool http_call_hold(struct http_call *call, uint64_t size_bytes, struct error *err);
+
+/* Counts more memory, which is in use already. False once the call holds more than any one may. */
+bool http_call_grow(struct http_call *call, uint64_t more_bytes);
 
 /* The alarm rings when the client leaves, and whenever a stream's backlog has all been sent. */
 void http_call_watch(struct http_call *call, struct alarm *alarm);

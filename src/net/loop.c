@@ -17,7 +17,7 @@ struct callback {
     void *context;
 };
 
-struct loop {
+struct io_loop {
     struct event_base *base;
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
     struct callback on_signal;
@@ -35,7 +35,7 @@ static void call_back(evutil_socket_t fd, short what, void *context)
     callback->function(callback->context);
 }
 
-struct loop *loop_new(struct error *err)
+struct io_loop *io_loop_new(struct error *err)
 {
     signal(SIGPIPE, SIG_IGN);
     evthread_use_pthreads();
@@ -47,12 +47,12 @@ struct loop *loop_new(struct error *err)
         error_set(err, ERR_IO, "cannot start an event loop; the process may be out of descriptors");
         return NULL;
     }
-    struct loop *loop = xcalloc(1, sizeof *loop);
+    struct io_loop *loop = xcalloc(1, sizeof *loop);
     loop->base = base;
     return loop;
 }
 
-void loop_free(struct loop *loop)
+void io_loop_free(struct io_loop *loop)
 {
     if (!loop)
         return;
@@ -63,17 +63,17 @@ void loop_free(struct loop *loop)
     free(loop);
 }
 
-void loop_dispatch(struct loop *loop)
+void io_loop_run(struct io_loop *loop)
 {
     event_base_loop(loop->base, EVLOOP_NO_EXIT_ON_EMPTY);
 }
 
-void loop_stop(struct loop *loop)
+void io_loop_stop(struct io_loop *loop)
 {
     event_base_loopbreak(loop->base);
 }
 
-void loop_catch_signals(struct loop *loop, void (*on_signal)(void *context), void *context)
+void io_loop_catch_signals(struct io_loop *loop, void (*on_signal)(void *context), void *context)
 {
     loop->on_signal = (struct callback){on_signal, context};
     for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS); i++) {
@@ -83,12 +83,12 @@ void loop_catch_signals(struct loop *loop, void (*on_signal)(void *context), voi
     }
 }
 
-struct event_base *loop_base(struct loop *loop)
+struct event_base *io_loop_base(struct io_loop *loop)
 {
     return loop->base;
 }
 
-struct alarm *alarm_new(struct loop *loop, void (*function)(void *context), void *context)
+struct alarm *alarm_new(struct io_loop *loop, void (*function)(void *context), void *context)
 {
     struct alarm *a = xmalloc(sizeof *a);
     a->callback = (struct callback){function, context};

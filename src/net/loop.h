@@ -4,24 +4,24 @@
 
 #include "base/error.h"
 
-struct loop;
+struct io_loop;
 
 /* From here on the process ignores SIGPIPE: a peer that leaves must not end it. */
-struct loop *loop_new(struct error *err);
-void loop_free(struct loop *loop);
+struct io_loop *io_loop_new(struct error *err);
+void io_loop_free(struct io_loop *loop);
 
-void loop_dispatch(struct loop *loop); /* until loop_stop */
-void loop_stop(struct loop *loop);
+void io_loop_run(struct io_loop *loop); /* until io_loop_stop */
+void io_loop_stop(struct io_loop *loop);
 
 /* Calls `on_signal` for each SIGTERM and SIGINT, until the loop is freed. */
-void loop_catch_signals(struct loop *loop, void (*on_signal)(void *context), void *context);
+void io_loop_catch_signals(struct io_loop *loop, void (*on_signal)(void *context), void *context);
 
-struct event_base *loop_base(struct loop *loop); /* for net/ alone */
+struct event_base *io_loop_base(struct io_loop *loop); /* for net/ alone */
 
 /* A function that the loop calls when asked to. Several requests may be answered by one call. */
 struct alarm;
 
-struct alarm *alarm_new(struct loop *loop, void (*function)(void *context), void *context);
+struct alarm *alarm_new(struct io_loop *loop, void (*function)(void *context), void *context);
 void alarm_free(struct alarm *a);
 
 void alarm_ring(struct alarm *a);                /* at once, from any thread */

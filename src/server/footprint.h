@@ -1,11 +1,15 @@
-/* The memory that a request may take while it is parsed, rendered and tokenised, judged before any of that.
- */
+/* The memory that a request may take, judged before it is taken. The figures are upper bounds of what was
+ * measured for bodies of each kind, with Kimi's chat format and with SmolLM2's template. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include "protocol/protocol.h"
 
-uint64_t footprint_of_body(const char *json, size_t length);
+/* While the body is parsed, rendered and tokenised. The tokenizer may be NULL. */
+uint64_t footprint_of_body(const char *json, size_t length, const struct tokenizer *t);
 
-/* Of a body of this length that is all one text. */
+/* The same for a body of this length that is all ordinary text. */
 uint64_t footprint_of_text(uint64_t length);
+
+/* Once the body is gone; and what each event adds. */
+uint64_t footprint_of_exchange(const struct exchange *x);
+uint64_t footprint_of_event(const struct exchange *x, const struct event *event);

@@ -44,14 +44,6 @@ static void wake(void *alarm)
     alarm_ring(alarm);
 }
 
-static uint64_t prompt_bytes(const struct exchange *x)
-{
-    uint64_t total = 0;
-    for (size_t i = 0; i < x->n_requests; i++)
-        total += x->requests[i].prompt.capacity * sizeof(int32_t);
-    return total;
-}
-
 static void *open_exchange(void *context)
 {
     struct relay *r = context;
@@ -59,7 +51,7 @@ static void *open_exchange(void *context)
     struct http_call *call = r->visit.call;
     size_t length;
     char *body = http_call_take_body(call, &length);
-    const uint64_t footprint = footprint_of_body(body, length);
+    const uint64_t footprint = footprint_of_body(body, length, s->service->tokenizer);
     if (http_call_hold(call, footprint, &r->refusal))
         r->exchange = r->endpoint->open(
             &(struct exchange_input){.service = s->service,
@@ -74,8 +66,7 @@ static void *open_exchange(void *context)
         malloc_trim(0); /* or this thread's arena would keep what the next request is counted for again */
 
     struct exchange *x = r->exchange;
-    if (x && x->n_requests && !r->is_unwanted &&
-        http_call_hold(call, footprint_of_text(0) + prompt_bytes(x), &r->refusal))
+    if (x && x->n_requests && !r->is_unwanted && http_call_hold(call, footprint_of_exchange(x), &r->refusal))
         r->generation = generation_start(s->service, x->requests, x->n_requests, wake, r->alarm, &r->refusal);
     r->is_open = true;
     alarm_ring(r->alarm);
@@ -170,6 +161,8 @@ static void take_events(struct relay *r)
         if (r->visit.call) {
             measure(r, event);
             r->endpoint->take(r->exchange, event);
+            if (!http_call_grow(r->visit.call, footprint_of_event(r->exchange, event)))
+                r->cut = "the reply outgrew --request-memory; stream it, or ask for less";
         }
         free(event);
     }

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "server/relay.h"
+#include "server/web/web.h"
 
 static void reply_status(const struct visit *v, const char *body)
 {
@@ -39,13 +40,23 @@ static void serve_metrics(const struct visit *v)
     buffer_free(&text);
 }
 
+static void serve_file(const struct visit *v)
+{
+    const struct web_file *file = web_find(http_call_path(v->call));
+    for (const struct web_header *header = file->headers; header->name; header++)
+        http_call_add_header(v->call, header->name, header->value);
+    visit_reply(v, 200, file->content_type, file->bytes, file->length);
+}
+
 /* What the server answers by itself, to GET. */
 static const struct page {
     const char *path;
     bool is_public;
     void (*serve)(const struct visit *v);
-} pages[] = {
-    {"/health", true, serve_health}, {"/ready", true, serve_ready}, {"/metrics", false, serve_metrics}};
+} pages[] = {{"/health", true, serve_health},
+             {"/ready", true, serve_ready},
+             {"/metrics", false, serve_metrics}},
+  web_page = {"/", true, serve_file};
 
 /* At most one of `page` and `endpoint` is set. */
 struct destination {
@@ -79,7 +90,7 @@ static struct destination find_destination(struct server *s, struct http_call *c
     if (http_call_header(call, "Anthropic-Version"))
         d.visit.dialect = DIALECT_ANTHROPIC;
 
-    const struct page *page = NULL;
+    const struct page *page = web_find(path) ? &web_page : NULL;
     for (size_t i = 0; i < COUNT_OF(pages); i++)
         if (strcmp(pages[i].path, path) == 0)
             page = &pages[i];

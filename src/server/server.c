@@ -73,7 +73,7 @@ static void on_loaded(void *context)
     pthread_join(l->thread, NULL);
     l->is_running = false;
     if (!(s->service = l->service)) {
-        loop_stop(s->loop);
+        io_loop_stop(s->loop);
         return;
     }
     s->phase = PHASE_READY;
@@ -88,7 +88,7 @@ static void check_drain(void *context)
     if (overdue_s >= 0)
         relays_cut(s, "the server is shutting down, and the time to finish ran out; send the request again");
     if (LIST_EMPTY(&s->relays) && (http_server_is_quiet(s->http) || overdue_s > LAST_WORDS_S))
-        loop_stop(s->loop);
+        io_loop_stop(s->loop);
     else
         alarm_set(s->drain_check, DRAIN_CHECK_S);
 }
@@ -97,7 +97,7 @@ static void on_signal(void *context)
 {
     struct server *s = context;
     if (s->phase == PHASE_LOADING) {
-        loop_stop(s->loop);
+        io_loop_stop(s->loop);
     } else if (s->phase == PHASE_READY) {
         log_note("draining for up to %g s; a second signal ends the replies now", s->options->drain_s);
         s->phase = PHASE_DRAINING;
@@ -118,7 +118,7 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
     l->options.caller_bytes = s->memory.limit_bytes + STORE_BYTES;
     l->is_running = pthread_create(&l->thread, NULL, load, l) == 0;
     if (l->is_running)
-        loop_dispatch(s->loop);
+        io_loop_run(s->loop);
     else
         error_set(&l->err, ERR_IO, "cannot start a thread");
     if ((*still_loading = l->is_running))
@@ -138,10 +138,10 @@ bool server_run(const struct server_options *options, bool *still_loading, struc
 {
     *still_loading = false;
     struct server s = {.options = options, .memory.limit_bytes = request_memory(options)};
-    if (!(s.loop = loop_new(err)))
+    if (!(s.loop = io_loop_new(err)))
         return false;
     s.drain_check = alarm_new(s.loop, check_drain, &s);
-    loop_catch_signals(s.loop, on_signal, &s);
+    io_loop_catch_signals(s.loop, on_signal, &s);
     s.http = http_server_open(s.loop, &options->http, &s.memory, routes_handlers(&s), err);
     if (s.http)
         log_note("listening on %s", http_server_url(s.http));
@@ -150,7 +150,7 @@ bool server_run(const struct server_options *options, bool *still_loading, struc
         return true;
     http_server_close(s.http);
     alarm_free(s.drain_check);
-    loop_free(s.loop); /* so a further signal ends the process, should the cache be slow to save */
+    io_loop_free(s.loop); /* so a further signal ends the process, should the cache be slow to save */
     service_close(s.service);
     statistics_free(&s.statistics);
     return ok;

@@ -9,7 +9,7 @@
 struct server {
     const struct server_options *options;
     enum { PHASE_LOADING, PHASE_READY, PHASE_DRAINING } phase;
-    struct loop *loop;
+    struct io_loop *loop;
     struct http_server *http;
     struct allowance memory;
     struct service *service; /* NULL while loading */

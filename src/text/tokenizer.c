@@ -175,6 +175,11 @@ int32_t tokenizer_find_control(const struct tokenizer *t, const char *spelling)
     return -1;
 }
 
+bool tokenizer_cuts_long_words(const struct tokenizer *t)
+{
+    return t->cuts_long_words;
+}
+
 const json_t *tokenizer_config(const struct tokenizer *t)
 {
     return t->config;

@@ -31,6 +31,9 @@ bool tokenizer_encode(const struct tokenizer *t, const char *text, size_t length
 bool tokenizer_encode_marked(const struct tokenizer *t, const char *text, const char *foreign, size_t length,
                              struct id_list *out, struct error *err);
 
+/* Whether words have a longest length. If not, encoding takes memory in proportion to the longest. */
+bool tokenizer_cuts_long_words(const struct tokenizer *t);
+
 /* One more than the highest id. A model's vocabulary may be padded beyond it. */
 int32_t tokenizer_size(const struct tokenizer *t);
 

@@ -45,7 +45,7 @@ struct connection {
 };
 
 struct http_server {
-    struct loop *loop;
+    struct io_loop *loop;
     struct http_server_options options;
     struct http_handlers handlers;
     struct allowance *memory;

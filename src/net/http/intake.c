@@ -142,14 +142,12 @@ static void judge_so_far(struct connection *c)
     if (c->state != RECEIVING || c->received_bytes <= FREE_BYTES)
         return;
 
-    /* Chunks come with their framing, for which this leaves room. The exact check waits for the whole. */
-    const uint64_t body_bytes = c->received_bytes - c->head.length;
-    const uint64_t at_least =
-        c->has_head ? body_bytes - body_bytes / 16 - MIN(body_bytes / 2, FREE_BYTES) : 0;
+    /* This counts the framing of chunks, and whatever follows the request. So a body that is near the limit
+     * is judged once it is whole. */
+    const uint64_t body_bytes = c->received_bytes - c->head.length, limit = c->server->options.max_body_bytes;
+    const bool is_near_limit = body_bytes > limit && body_bytes - limit < limit / 16 + SMALL_BYTES;
     struct error err;
-    if (!check_length(c->server, at_least, &err) ||
-        (BODY_COPIES * body_bytes > allowance_largest(c->server->memory) &&
-         !check_length(c->server, body_bytes, &err)))
+    if (!check_length(c->server, is_near_limit ? limit : body_bytes, &err))
         refuse_unread(c, 413, err.message);
     else if (!allowance_try(c->server->memory, &c->held_bytes, BODY_COPIES * MAX(body_bytes, c->head.length)))
         refuse_unread(c, 429, MEMORY_IS_BUSY);

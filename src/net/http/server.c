@@ -151,9 +151,9 @@ static bool start_listening(struct http_server *s, struct error *err)
     if (fd < 0)
         return false;
     s->url = xasprintf("%s://%s", s->tls ? "https" : "http", address_format(&s->options.address).text);
-    s->listener = evconnlistener_new(loop_base(s->loop), NULL, NULL,
+    s->listener = evconnlistener_new(io_loop_base(s->loop), NULL, NULL,
                                      LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    s->http = evhttp_new(loop_base(s->loop));
+    s->http = evhttp_new(io_loop_base(s->loop));
     if (!s->listener || !s->http || !evhttp_bind_listener(s->http, s->listener))
         return error_set(err, ERR_IO, "cannot serve %s: %s", s->url, strerror(errno));
     evconnlistener_set_error_cb(s->listener, on_accept_error);
@@ -164,7 +164,7 @@ static bool start_listening(struct http_server *s, struct error *err)
     return true;
 }
 
-struct http_server *http_server_open(struct loop *loop, const struct http_server_options *options,
+struct http_server *http_server_open(struct io_loop *loop, const struct http_server_options *options,
                                      struct allowance *memory, struct http_handlers handlers,
                                      struct error *err)
 {

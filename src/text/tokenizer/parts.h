@@ -16,6 +16,7 @@ struct tokenizer {
     bool nfc;
     struct added_set normalized_added;
     struct splitter splitter;
+    bool cuts_long_words;
     struct bpe bpe;
     struct id_list frame_before, frame_after;
     json_t *config; /* tokenizer_config.json; empty if there is none */

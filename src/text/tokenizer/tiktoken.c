@@ -116,6 +116,7 @@ bool read_tiktoken(struct tokenizer *t, const char *path, const struct buffer *t
 {
     t->bpe.whole_words = true;
     splitter_add_kimi_slices(&t->splitter);
+    t->cuts_long_words = true;
     return read_ranks(&t->bpe, path, text, err) && add_control_tokens(t, path, err) &&
            splitter_add_pattern(&t->splitter, (struct split_pattern){.text = kimi_pattern}, err);
 }
