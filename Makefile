@@ -1,7 +1,7 @@
 # The front door. CMake does the building, and each target installs what it finds missing.
 #
 #   make          build/cairn, and libcairn beside it
-#   make run      answer PROMPT with MODEL (a folder or a hub name)
+#   make run      serve MODEL (a folder or a hub name) on PORT; given PROMPT, print one answer
 #   make test     unit tests, end-to-end tests, and the Arm kernels under qemu
 #   make lint     formatting, clang-tidy, the layers, ruff and mypy
 #   make format   rewrite the sources in the project's layout
@@ -13,8 +13,9 @@ OPTIONS = $(if $(WERROR),-DCAIRN_WERROR=$(WERROR))
 
 # $(value) and the environment carry these to the program untouched by make and by the shell.
 override MODEL := $(or $(value MODEL),HuggingFaceTB/SmolLM2-135M-Instruct)
-override PROMPT := $(or $(value PROMPT),What is the capital of France?)
-export MODEL PROMPT
+override PROMPT := $(value PROMPT)
+override PORT := $(or $(value PORT),8080)
+export MODEL PROMPT PORT
 MAKEOVERRIDES =
 
 .PHONY: all run test lint format bench clean
@@ -26,11 +27,16 @@ all:
 
 run: all
 	@scripts/install-packages download
-	@build/cairn run -- "$$MODEL" "$$PROMPT"
+ifeq ($(PROMPT),)
+	@exec build/cairn serve --port "$$PORT" -- "$$MODEL"
+else
+	@exec build/cairn run -- "$$MODEL" "$$PROMPT"
+endif
 
 test:
 	@scripts/install-packages compiler libraries download python test
 	@scripts/python-packages test
+	@scripts/unpack-promtool
 	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
 	scripts/test-arm kernels $(OPTIONS)

@@ -22,17 +22,13 @@ def make_run(tmp_path):
     write_program(tmp_path / "scripts/install-packages", "")
     write_program(tmp_path / "scripts/build", "")
     write_program(tmp_path / "build/cairn", 'printf "%s\\0" "$@"')
-    outer = dict.fromkeys(["MODEL", "PROMPT", "MAKEFLAGS", "MAKELEVEL"])
+    outer = dict.fromkeys(["MODEL", "PROMPT", "PORT", "MAKEFLAGS", "MAKELEVEL"])
     return lambda *args: Program("make")("run", *args, cwd=tmp_path, env=outer).stdout.split("\0")[:-1]
 
 
-def test_run_has_a_default_model_and_question(make_run):
-    assert make_run() == [
-        "run",
-        "--",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        "What is the capital of France?",
-    ]
+def test_run_serves_a_default_model(make_run):
+    assert make_run() == ["serve", "--port", "8080", "--", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    assert make_run("PORT=0", "MODEL=my model") == ["serve", "--port", "0", "--", "my model"]
 
 
 @pytest.mark.parametrize(
