@@ -91,6 +91,10 @@ def test_the_ways_to_end(tiny_server):
     assert ending([END_OF_MESSAGE], ignore_eos=True, min_tokens=4, max_tokens=4) == ("", "length", 4)
 
 
+def test_biases_are_bounded_over_all_prompts(smol_server):
+    assert refusal(smol_server, prompt=["x"] * 30, logit_bias=favour(range(40000)))["param"] == "logit_bias"
+
+
 def test_a_model_without_a_tokenizer_serves_ids(cairn, tiny_k31, tiny_server, tmp_path):
     folder = shutil.copytree(tiny_k31, tmp_path / "bare", ignore=shutil.ignore_patterns("t*token*", "token*"))
     body = GREEDY | {"prompt": [5, 6, 7], "logprobs": 1, "ignore_eos": True}

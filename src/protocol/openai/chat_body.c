@@ -29,20 +29,18 @@ static json_t *add_function(const struct json_fields *f, struct json_fields *cus
     return function;
 }
 
-/* The grammar is shown to the model, but nothing holds the model to it. */
-static json_t *input_schema(const struct json_fields *custom)
+json_t *custom_parameters(const struct json_fields *custom, const char *grammar_key)
 {
-    json_t *schema = json_pack("{s:s}", "type", "string");
     const struct json_fields format = json_field_object(custom, "format");
-    if (json_field_choice(&format, "type", 0, (const char *[]){"text", "grammar", NULL}) == 0)
-        return schema;
-    const struct json_fields grammar = json_field_object(&format, "grammar");
-    json_field_require(&grammar, "definition");
-    json_object_set_new(schema, "description",
-                        json_sprintf("Text in this %s grammar:\n%s",
-                                     json_field_string(&grammar, "syntax", "lark"),
-                                     json_field_string(&grammar, "definition", "")));
-    return schema;
+    json_t *description = NULL;
+    if (json_field_choice(&format, "type", 0, (const char *[]){"text", "grammar", NULL}) != 0) {
+        const struct json_fields grammar = grammar_key ? json_field_object(&format, grammar_key) : format;
+        json_field_require(&grammar, "definition");
+        description = json_sprintf("Text in this %s grammar:\n%s", json_field_string(&grammar, "syntax", "lark"),
+                                   json_field_string(&grammar, "definition", ""));
+    }
+    return json_pack("{s:s, s:{s:{s:s, s:o*}}, s:[s], s:b}", "type", "object", "properties", "input", "type",
+                     "string", "description", description, "required", "input", "additionalProperties", false);
 }
 
 static void simplify_tool(struct chat_body *b, const struct json_fields *tool)
@@ -53,9 +51,7 @@ static void simplify_tool(struct chat_body *b, const struct json_fields *tool)
         return;
     if (json_field_string(&custom, "description", NULL))
         json_object_set(function, "description", json_member(custom.object, "description"));
-    json_object_set_new(function, "parameters",
-                        json_pack("{s:s, s:{s:o}, s:[s], s:b}", "type", "object", "properties", "input",
-                                  input_schema(&custom), "required", "input", "additionalProperties", false));
+    json_object_set_new(function, "parameters", custom_parameters(&custom, "grammar"));
     if (!b->custom_tools)
         b->custom_tools = json_object();
     json_object_set_new(b->custom_tools, json_field_string(&custom, "name", ""), json_true());

@@ -21,5 +21,9 @@ void chat_body_free(struct chat_body *b);
 /* Makes an error about the rewritten tools name the client's. Returns false. */
 bool chat_body_blame(const struct chat_body *b, struct error *err);
 
+/* A new schema for the function that stands for a custom tool. A grammar in the tool's `format`, or under
+ * `grammar_key` there if that is not NULL, is shown to the model, but nothing holds the model to it. */
+json_t *custom_parameters(const struct json_fields *custom, const char *grammar_key);
+
 /* A new string: a custom tool's input, from the arguments of its function. */
 json_t *custom_input(const struct buffer *arguments);

@@ -8,7 +8,7 @@
 #include "protocol/openai/listing.h"
 #include "protocol/openai/refusals.h"
 
-enum { DEFAULT_MAX_TOKENS = 16, MAX_ALL_CHOICES = 2048 };
+enum { DEFAULT_MAX_TOKENS = 16, MAX_ALL_CHOICES = 2048, MAX_ALL_BIASES = 1 << 20 /* each prompt has its own copy */ };
 
 struct text_completion {
     struct completion c;
@@ -109,6 +109,8 @@ static bool add_prompt(struct text_completion *t, const struct json_fields *body
     if (json_array_size(t->prompts) * (size_t)r->n_choices > MAX_ALL_CHOICES)
         json_field_fail(body, "prompt", "has too many entries: with n, they may make %d choices",
                         MAX_ALL_CHOICES);
+    if (json_array_size(t->prompts) * r->sampling.n_biases > MAX_ALL_BIASES)
+        json_field_fail(body, "logit_bias", "is too long for so many prompts; send fewer at a time");
     if (!json_is_string(prompt) && !json_is_array(prompt))
         json_field_fail(body, name, "must be a string or an array of token ids");
     if (!*body->ok)
