@@ -251,7 +251,7 @@ void translation_keep_reasoning(struct translation *t, int64_t n_turns)
 {
     for (size_t i = json_array_size(t->messages); i-- > 0;) {
         json_t *message = json_array_get(t->messages, i);
-        if (n_turns <= 0)
+        if (n_turns < 0)
             json_object_del(message, "reasoning_content");
         n_turns -= json_is_text(json_object_get(message, "role"), "user");
     }

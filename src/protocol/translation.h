@@ -43,7 +43,7 @@ void translation_add_reasoning(struct translation *t, json_t *text, const char *
 void translation_add_call(struct translation *t, const json_t *id, json_t *name, json_t *arguments,
                           const char *origin);
 
-/* Removes the reasoning of all but the last `n_turns`. A turn begins with a user's message. */
+/* Removes the reasoning that more than `n_turns` messages of the user's follow. */
 void translation_keep_reasoning(struct translation *t, int64_t n_turns);
 
 struct tool_source {

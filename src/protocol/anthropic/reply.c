@@ -5,8 +5,12 @@
  *
  * A whole reply takes the same steps in silence, and holds the blocks that were stopped. A call that was cut
  * short is never stopped, since that is the moment at which an agent runs it. */
+#include <time.h>
+
 #include "protocol/anthropic/anthropic.h"
 #include "protocol/seal.h"
+
+enum { PING_SECONDS = 120 };
 
 enum block_kind { BLOCK_NONE, BLOCK_THINKING, BLOCK_TEXT, BLOCK_TOOL_USE };
 
@@ -142,15 +146,20 @@ static void take(struct exchange *x, const struct event *event)
     }
 }
 
-/* The SDKs swallow `ping`, so a timer above them may never see one. An empty delta gets through. */
+/* Claude Code gives up after ten minutes of nothing but pings. It does count an empty delta, and a
+ * message_delta without a reason. Other clients may not expect that one, so it is kept for long waits. */
 static void keep_alive(struct exchange *x)
 {
     struct reply *r = (struct reply *)x;
     start_message(r);
     if (r->open != BLOCK_NONE)
         send_piece(r, "", 0);
-    else
+    else if (time(NULL) - x->created_s < PING_SECONDS)
         send_event(r, "ping", json_object());
+    else
+        send_event(r, "message_delta",
+                   json_pack("{s:{s:n, s:n}, s:{s:i}}", "delta", "stop_reason", "stop_sequence", "usage",
+                             "output_tokens", 0));
 }
 
 static json_t *ending_json(const struct reply *r)

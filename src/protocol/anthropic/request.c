@@ -152,6 +152,17 @@ static void read_format(struct anthropic_reader *r)
     translation_note_origin(&r->translation, "response_format.json_schema", origin_of(&format, NULL).text);
 }
 
+/* Whether the assistant has spoken since the user last did, as it has in a tool loop. */
+static bool is_in_mid_turn(const json_t *messages)
+{
+    for (size_t i = json_array_size(messages); i-- > 0;) {
+        const json_t *role = json_object_get(json_array_get(messages, i), "role");
+        if (json_is_text(role, "user") || json_is_text(role, "assistant"))
+            return json_is_text(role, "assistant");
+    }
+    return false;
+}
+
 static void read_context_edits(struct anthropic_reader *r)
 {
     const struct json_fields management = json_field_object(&r->body, "context_management");
@@ -163,7 +174,8 @@ static void read_context_edits(struct anthropic_reader *r)
         if (json_is_text(kept, "all") || json_is_text(json_member(kept, "type"), "all"))
             continue;
         const struct json_fields keep = json_field_object(&edit, "keep");
-        translation_keep_reasoning(&r->translation, json_field_int(&keep, "value", 1, 1, INT32_MAX));
+        const int64_t n_turns = json_field_int(&keep, "value", 1, 1, INT32_MAX);
+        translation_keep_reasoning(&r->translation, n_turns - is_in_mid_turn(r->translation.messages));
     }
 }
 

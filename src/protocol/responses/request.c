@@ -69,7 +69,7 @@ static void read_reasoning_options(struct responses_reader *r)
     const int older = json_field_choice(&reasoning, "generate_summary", 0, summaries);
     r->options->reasons_in_summary = json_field_choice(&reasoning, "summary", older, summaries) != 0;
     if (json_field_choice(&reasoning, "context", 1, contexts) == 0)
-        translation_keep_reasoning(&r->translation, 1);
+        translation_keep_reasoning(&r->translation, 0);
 }
 
 /* The other values name results of hosted tools, which never appear. */

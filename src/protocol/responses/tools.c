@@ -90,28 +90,13 @@ struct group {
     bool deferred;
 };
 
-/* A grammar is shown to the model, but nothing holds the model to it. */
-static json_t *custom_schema(const struct json_fields *tool)
-{
-    const struct json_fields format = json_field_object(tool, "format");
-    json_t *description = NULL;
-    if (json_field_choice(&format, "type", 0, (const char *[]){"text", "grammar", NULL}) != 0 &&
-        json_field_require(&format, "definition"))
-        description =
-            json_sprintf("Text in this %s grammar:\n%s", json_field_string(&format, "syntax", "lark"),
-                         json_field_string(&format, "definition", ""));
-    return json_pack("{s:s, s:{s:{s:s, s:o*}}, s:[s], s:b}", "type", "object", "properties", "input", "type",
-                     "string", "description", description, "required", "input", "additionalProperties",
-                     false);
-}
-
 static struct tool_source describe_tool(const struct json_fields *tool, int type)
 {
     struct tool_source source = {.from = tool, .schema_key = "parameters"};
     const char *description = json_field_string(tool, "description", tool_types[type].description);
     source.description = description ? json_string(description) : NULL;
-    source.schema =
-        type == TOOL_CUSTOM ? custom_schema(tool) : json_share(json_field_object(tool, "parameters").object);
+    source.schema = type == TOOL_CUSTOM ? custom_parameters(tool, NULL)
+                                        : json_share(json_field_object(tool, "parameters").object);
     if (!source.schema && tool_types[type].schema)
         source.schema = json_loads(tool_types[type].schema, 0, NULL);
     return source;
