@@ -72,16 +72,28 @@ void cairn_close(cairn_model *model)
     service_close((struct service *)model);
 }
 
-/* A result has no place for these, and they must not pass as honoured. */
-static void refuse_unsupported_fields(struct json_fields f)
+static void refuse_fields(const struct json_fields *f, const char *const *names, const char *problem)
 {
-    static const char *const names[] = {"logprobs", "top_logprobs", "echo"};
-    f.code = ERR_UNSUPPORTED;
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const json_t *value = json_member(f.object, names[i]);
-        if (json_is_true(value) || json_number_value(value) != 0)
-            json_field_fail(&f, names[i], "is unsupported; cairn_score gives log-probabilities");
+    for (; *names; names++) {
+        const json_t *value = json_member(f->object, *names);
+        if (json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
+            json_array_size(value) || json_object_size(value))
+            json_field_fail(f, *names, "%s", problem);
     }
+}
+
+/* A field that would change the result must not pass as honoured. */
+static void refuse_unsupported_fields(struct json_fields f, bool scoring)
+{
+    f.code = ERR_UNSUPPORTED;
+    refuse_fields(&f, (const char *const[]){"logprobs", "top_logprobs", "echo", NULL},
+                  "is unsupported; leave it out");
+    if (scoring)
+        refuse_fields(&f, (const char *const[]){"stop", "stop_token_ids", "logit_bias", NULL},
+                      "is only for cairn_generate");
+    if (json_member(f.object, "prompt"))
+        refuse_fields(&f, (const char *const[]){"tools", "tool_choice", "response_format", NULL},
+                      "needs messages, not a prompt");
     if (json_field_int(&f, "n", 1, 1, INT64_MAX) > 1)
         json_field_fail(&f, "n", "must be 1; make one call for each reply");
 }
@@ -133,7 +145,7 @@ static char *respond(cairn_model *model, const char *text, bool scoring, struct 
         request_init_score(&r, &fields);
     else
         request_init(&r, s, &fields);
-    refuse_unsupported_fields(fields);
+    refuse_unsupported_fields(fields, scoring);
 
     struct answer answer = {0};
     char *result = NULL;

@@ -200,11 +200,21 @@ bool request_render_chat(struct request *r, const struct service *s, const json_
     return ok;
 }
 
+static bool constrain(struct request *r, const struct service *s, const struct prompt *prompt,
+                      struct error *err)
+{
+    if (prompt->content_begun && prompt->rules.json_content)
+        return error_set(err, ERR_UNSUPPORTED,
+                         "response_format cannot be enforced on a reply that a partial message has begun; "
+                         "leave out one of them");
+    return constraint_new(&r->constraint, s->token_index, &prompt->rules, err);
+}
+
 bool request_set_chat(struct request *r, const struct service *s, const json_t *body, struct error *err)
 {
     struct prompt prompt = {0};
-    const bool ok = render(r, s, body, &prompt, err) && fit_context(r, s, err) &&
-                    constraint_new(&r->constraint, s->token_index, &prompt.rules, err);
+    const bool ok =
+        render(r, s, body, &prompt, err) && fit_context(r, s, err) && constrain(r, s, &prompt, err);
     prompt_free(&prompt);
     return ok;
 }

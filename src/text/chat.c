@@ -62,6 +62,7 @@ bool chat_render(const struct chat_format *format, const json_t *request, struct
 {
     struct conversation c;
     bool ok = conversation_read(request, &c, err) && rules_read(&c, &out->rules, err);
+    out->content_begun = ok && c.partial && message_has_content(&c.messages[c.n_messages - 1]);
     if (ok && format->is_kimi)
         ok = kimi_render(format->tokenizer, format->marks, &c, out, err);
     else if (ok)

@@ -17,6 +17,7 @@ struct prompt {
     struct id_list ids;
     struct id_list message_ends; /* as engine/job.h wants them */
     int n_unbilled;              /* last ids that the model's makers leave out of `prompt_tokens` */
+    bool content_begun;          /* by a partial message */
     struct reply_rules rules;
 };
 

@@ -36,5 +36,5 @@ struct reply_rules {
     bool parallel_calls;
     bool json_content;            /* the content is a JSON object, or obeys: */
     const json_t *content_schema; /* optional */
-    bool content_best_effort;     /* `strict` is not true, so the schema is enforced as far as it can be */
+    bool content_best_effort;     /* `strict` is false, so the schema is enforced as far as it can be */
 };

@@ -8,6 +8,7 @@ import pytest
 
 from accuracy import TINY_K31_CASES, ids_flag
 from support.program import ROOT, Program
+from support.text import declare, says
 
 MANUAL = (ROOT / "docs" / "library.md").read_text()
 CHAT = {"messages": [{"role": "user", "content": "héllo"}], "reasoning_effort": "none", "max_tokens": 24}
@@ -52,6 +53,39 @@ def test_threads_get_what_each_would_alone(calls):
     assert calls(*(word for call in each * 3 for word in call)) == alone * 3
 
 
+def test_stops_and_biases(calls):
+    body = {"prompt": "a", "max_tokens": 6, "temperature": 0, "ignore_eos": True}
+    [(free, _)] = calls("generate", body)
+    first = free["ids"][0]
+    only_x = body | {"logit_bias": {ord("x"): 100}}
+    bodies = [
+        only_x,
+        only_x | {"stop": "xxx"},
+        body | {"stop_token_ids": [first]},
+        body | {"logit_bias": {first: -100}},
+    ]
+    biased, stopped, ended, banned = (r for r, _ in calls(*(w for b in bodies for w in ("generate", b))))
+    assert (biased["text"], biased["finish_reason"]) == ("xxxxxx", "length")
+    assert (stopped["text"], stopped["ids"], stopped["finish_reason"]) == ("", [ord("x")] * 3, "stop")
+    assert (ended["text"], ended["ids"], ended["finish_reason"]) == ("", [first], "stop")
+    assert first not in banned["ids"]
+
+
+def test_smollm2_calls_a_tool_unasked_and_uses_its_result(tool, smollm2):
+    def generate(*messages):
+        body = {"messages": messages, "tools": [weather], "temperature": 0, "max_tokens": 60}
+        return json.loads(tool(smollm2, "NULL", "generate", json.dumps(body)).stdout.split("\t")[0])
+
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    weather = declare("get_weather", description="Get the current weather in a city", parameters=city)
+    question = says("user", "What is the weather in Paris?")
+    [call] = generate(question)["tool_calls"]
+    assert json.loads(call["function"]["arguments"])["city"] == "Paris"
+    result = says("tool", "sunny, 23 degrees", tool_call_id=call["id"])
+    answer = generate(question, says("assistant", None, tool_calls=[call]), result)
+    assert (answer["finish_reason"], "23" in answer["text"]) == ("stop", True)
+
+
 def test_a_callback_ends_the_reply(calls):
     body = CHAT | {"seed": 5, "max_tokens": 100000, "ignore_eos": True}
     [(reply, streamed)] = calls("interrupt", body)
@@ -68,6 +102,7 @@ def test_bad_requests_leave_the_model_usable(calls):
         ({"prompt": "a", "top_p": 2}, "invalid: top_p"),
         ({"prompt": "a" * 65}, "no_room: the prompt has 65 tokens"),
         ({"prompt": "a", "logprobs": True}, "unsupported: logprobs"),
+        ({"prompt": "a", "response_format": {"type": "json_object"}}, "unsupported: response_format"),
         ({"prompt": "a", "n": 2}, "unsupported: n must be 1"),
     ]
     good = {"prompt": "a", "max_tokens": 2, "ignore_eos": True, "stop": [], "n": 1, "logprobs": False}

@@ -317,19 +317,16 @@ def test_the_convention_speaks_for_a_template_that_cannot(model, template):
     more = says("system", "", tools=[declare("later")])
     messages = [says("system", "RULES"), *ROUND, says("user", "MORE"), more]
     turns = model(template).prompt(ASK | {"messages": messages}).split("<|start|>")[1:]
-    assert [turn.split("\n")[0] for turn in turns] == [
-        "system",
-        "user",
-        "assistant",
-        "user",
-        "system",
-        "assistant",
-    ]
-    assert turns[0].startswith("system\nRULES\n\n")
-    assert all(json.dumps(tool["function"]) in turns[0] for tool in TOOLS)
-    assert turns[2] == "assistant\n" + tagged('{"a":1}') + "<|end|>"
-    assert turns[3].endswith("RESULT\n\nMORE<|end|>")
-    assert '"later"' in turns[4]
+    system, *examples, asked, called, answered, extended, _ = turns
+    assert system.startswith("system\nRULES\n\n")
+    assert all(json.dumps(tool["function"]) in system for tool in TOOLS)
+    assert [turn.split("\n")[0] for turn in examples] == ["user", "assistant"] * 4
+    assert examples[-1] == f"assistant\n{tagged('{}', 'mcp__a.b-c')}<|end|>"
+    assert asked == "user\nHi<|end|>"
+    assert called == "assistant\n" + tagged('{"a":1}') + "<|end|>"
+    assert answered == "user\nThe tool's result: RESULT\n\nMORE<|end|>"
+    assert extended.startswith("system\n")
+    assert '"later"' in extended
 
 
 def test_the_convention_needs_no_system_role(model):
@@ -337,7 +334,7 @@ def test_the_convention_needs_no_system_role(model):
     first = model(strict).prompt(ASK).split("<|start|>")[1]
     assert first.startswith("user\n")
     assert '"run"' in first
-    assert first.endswith("\n\nHi<|end|>")
+    assert first.endswith("?<|end|>")
 
 
 @pytest.mark.parametrize("template", [TAGGED, BARE], ids=["tagged", "bare"])

@@ -11,3 +11,7 @@ void convention_add_tools(struct buffer *text, const json_t *tools);
 void convention_add_calls(struct buffer *text, const struct tool_call *calls, size_t count);
 void convention_add_result(struct buffer *text, const struct buffer *result);
 void convention_add_demands(struct buffer *text, const struct reply_rules *rules); /* perhaps none */
+
+/* Turns that show calls being made, as a new array of messages. A small model copies what earlier turns did,
+ * but takes little notice of instructions. */
+json_t *convention_examples(const json_t *tools);

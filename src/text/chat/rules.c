@@ -138,7 +138,7 @@ static void read_response_format(struct reply_rules *rules, const struct json_fi
     json_field_require(&wrapper, "name");
     json_field_string(&wrapper, "name", NULL);
     rules->content_schema = json_field_object(&wrapper, "schema").object;
-    rules->content_best_effort = !json_field_bool(&wrapper, "strict", false);
+    rules->content_best_effort = !json_field_bool(&wrapper, "strict", true);
 }
 
 bool rules_read(const struct conversation *c, struct reply_rules *out, struct error *err)

@@ -99,15 +99,14 @@ static bool ends_with(const struct rendered *r, const char *words)
 }
 
 /* A template may open the reasoning for the model, or open and close it to turn thinking off. */
-static void complete_rules(const struct templated_chat *chat, const struct conversation *c,
-                           const struct rendered *r, struct reply_rules *rules)
+static void complete_rules(const struct templated_chat *chat, const struct rendered *r, struct prompt *p)
 {
+    struct reply_rules *rules = &p->rules;
     rules->syntax = chat->traits.past_calls == PAST_CALLS_BARE ? CALLS_BARE : CALLS_TAGGED;
     rules->parallel_calls &= rules->syntax != CALLS_BARE;
     rules->channel = ends_with(r, "<think>") ? CHANNEL_REASONING : CHANNEL_CONTENT;
-    const bool begun = c->partial && message_has_content(&c->messages[c->n_messages - 1]);
     rules->may_think =
-        chat->thinks && !begun && rules->channel == CHANNEL_CONTENT && !ends_with(r, "</think>");
+        chat->thinks && !p->content_begun && rules->channel == CHANNEL_CONTENT && !ends_with(r, "</think>");
 }
 
 static void find_message_ends(const struct template_traits *traits, struct prompt *p)
@@ -123,7 +122,7 @@ bool templated_render(const struct templated_chat *chat, const struct tokenizer 
     struct rendered r = {0};
     bool ok = templated_text(chat, c, &out->rules, &r, err) && (!c->partial || cut_at_partial_end(&r, err));
     if (ok) {
-        complete_rules(chat, c, &r, &out->rules);
+        complete_rules(chat, &r, out);
         trust_role_names(&r);
         ok = tokenizer_encode_marked(tokenizer, r.text.data, r.foreign.data, r.text.length, &out->ids, err);
         find_message_ends(&chat->traits, out);

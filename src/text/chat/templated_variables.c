@@ -129,8 +129,20 @@ static json_t *messages_variable(const struct conversation *c, json_t *tools, bo
     return messages;
 }
 
+static void insert_examples(json_t *messages, const json_t *tools)
+{
+    json_t *examples = convention_examples(tools);
+    size_t at = 0;
+    while (has_role(json_array_get(messages, at), ROLE_SYSTEM))
+        at++;
+    for (size_t i = 0; i < json_array_size(examples); i++)
+        json_array_insert(messages, at + i, json_array_get(examples, i));
+    json_decref(examples);
+}
+
 static void describe_tools(json_t *messages, const json_t *tools, bool takes_system)
 {
+    insert_examples(messages, tools);
     if (takes_system && !has_role(json_array_get(messages, 0), ROLE_SYSTEM))
         json_array_insert_new(messages, 0, json_pack("{s:s}", "role", "system"));
     json_t *first = json_array_get(messages, 0);
@@ -184,9 +196,9 @@ json_t *templated_variables(const struct template_traits *traits, const struct c
     if (traits->shows_tools && !unreadable)
         tools = c->tools ? json_copy((json_t *)c->tools) : json_array();
     json_t *messages = messages_variable(c, tools, calls_in_words);
+    add_demands(messages, rules);
     if (c->tools && !tools)
         describe_tools(messages, c->tools, traits->takes_system);
-    add_demands(messages, rules);
 
     json_t *variables = c->template_kwargs ? json_deep_copy(c->template_kwargs) : json_object();
     json_object_set_new(variables, "messages", messages);

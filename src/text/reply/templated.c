@@ -98,12 +98,13 @@ static void end_call(struct templated_reader *t)
     t->state = CONTENT;
 }
 
-/* Other white space may be the indentation of the content's first line, unless calls or JSON are to come. */
+/* A space may be the indentation of the content's first line, unless calls or JSON are to come. After a call,
+ * small models write a separator or a brace too many. */
 static bool is_padding(const struct templated_reader *t, char c)
 {
     if (c == ' ' || c == '\t' || c == '\r')
         return t->out->n_calls > 0 || t->form->json_content || t->form->must_call;
-    return c == '\n' || (c == ';' && t->out->n_calls > 0);
+    return c == '\n' || ((c == ';' || c == '}') && t->out->n_calls > 0);
 }
 
 static void take_byte(struct templated_reader *t, char c)
