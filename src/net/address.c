@@ -22,8 +22,8 @@ bool address_resolve(struct address *a, const char *host, int port, struct error
     if (failure)
         return error_set(err, ERR_USAGE, "cannot find the host \"%s\": %s", host, gai_strerror(failure));
     const struct addrinfo *best = found;
-    for (const struct addrinfo *other = found; other && best->ai_family != AF_INET; other = other->ai_next)
-        if (other->ai_family == AF_INET)
+    for (const struct addrinfo *other = found->ai_next; other; other = other->ai_next)
+        if (other->ai_family == AF_INET && best->ai_family != AF_INET)
             best = other;
     *a = (struct address){.length = best->ai_addrlen};
     memcpy(&a->socket, best->ai_addr, best->ai_addrlen);

@@ -199,6 +199,7 @@ static void tend_call(struct relay *r)
         tend_stream(r);
     if (r->cut) {
         generation_cancel(r->generation);
+        r->visit.remark = r->cut;
         r->endpoint->finish(r->exchange, r->cut);
         end_call(r);
     }

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/units.h"
+#include "protocol/responses/store.h"
 #include "server/footprint.h"
 #include "server/relay.h"
 #include "server/routes.h"
@@ -15,7 +16,6 @@ enum {
     MEMORY_SHARE = 8, /* by default, requests get one part in so many */
     LEAST_REQUEST_BYTES = 16 << 20,
     USUAL_REQUEST_BYTES = 256 << 20,
-    STORE_BYTES = 32 << 20, /* the stored responses of protocol/ */
 };
 
 static const double DRAIN_CHECK_S = 0.02;

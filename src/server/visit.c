@@ -10,15 +10,17 @@ static void record(const struct visit *v, int status)
     statistics_count_request(&v->server->statistics, v->route, status);
     if (v->is_routine)
         return;
-    /* An error's message may quote the request, so it is not logged. */
-    struct buffer tokens = {0};
+    /* A protocol's error may quote the request, so it is not logged. */
+    struct buffer details = {0};
     if (v->usage.prompt_tokens)
-        buffer_printf(&tokens, " prompt=%d cached=%d generated=%d", v->usage.prompt_tokens,
+        buffer_printf(&details, " prompt=%d cached=%d generated=%d", v->usage.prompt_tokens,
                       v->usage.cached_tokens, v->usage.completion_tokens);
+    if (v->remark)
+        buffer_printf(&details, " (%s)", v->remark);
     log_note("%s %.16s %.100s %d %.3fs%s", http_call_id(v->call), http_call_method(v->call),
              http_call_path(v->call), status, clock_seconds() - http_call_started_s(v->call),
-             buffer_text(&tokens));
-    buffer_free(&tokens);
+             buffer_text(&details));
+    buffer_free(&details);
 }
 
 void visit_reply(const struct visit *v, int status, const char *type, const void *body, size_t length)
@@ -36,7 +38,9 @@ void visit_refuse(const struct visit *v, int status, const char *message)
 {
     struct buffer body = {0};
     protocol_write_error(&body, v->dialect, status, message, http_call_id(v->call));
-    visit_reply(v, status, "application/json", body.data, body.length);
+    struct visit refused = *v;
+    refused.remark = status == 404 ? NULL : message;
+    visit_reply(&refused, status, "application/json", body.data, body.length);
     buffer_free(&body);
 }
 

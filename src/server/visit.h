@@ -13,6 +13,7 @@ struct visit {
     enum dialect dialect;
     bool is_routine; /* a probe or a file of the page, which is not logged */
     struct usage usage;
+    const char *remark; /* for the log: why the server itself refused or cut it */
 };
 
 /* Each ends the call. */

@@ -238,6 +238,7 @@ void intake_take_request(struct connection *c, struct evhttp_request *request)
     evbuffer_add_buffer(call->body, evhttp_request_get_input_buffer(request));
     call->held_bytes = c->held_bytes;
     c->held_bytes = 0;
+    buffer_free(&c->head);
     c->state = REPLYING;
     c->request = request;
     evhttp_request_set_on_complete_cb(request, on_reply_sent, c);

@@ -63,6 +63,17 @@ static struct bufferevent *on_accept(struct event_base *base, void *context)
     return c->channel;
 }
 
+/* A token must not wait for the next. And a peer whose network has gone sends no sign, so the system asks. */
+static void tune_socket(int fd, double idle_s)
+{
+    const int probe_s = MAX((int)idle_s / 3, 1);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &probe_s, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &probe_s, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){3000 * probe_s}, sizeof(int));
+}
+
 /* Runs before the first bytes are read. The argument of a channel's callbacks is evhttp's connection. */
 static void adopt(void *context)
 {
@@ -77,7 +88,7 @@ static void adopt(void *context)
         }
         TAILQ_INSERT_TAIL(&s->connections, c, link);
         evhttp_connection_set_closecb(c->http, on_close, c);
-        setsockopt(bufferevent_getfd(c->channel), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        tune_socket(bufferevent_getfd(c->channel), s->options.idle_s);
         /* A timeout for reading would cut long replies too, so intake.c keeps that time. */
         const int64_t idle_us = (int64_t)(s->options.idle_s * 1e6);
         bufferevent_set_timeouts(c->channel, NULL, &(struct timeval){idle_us / 1000000, idle_us % 1000000});
