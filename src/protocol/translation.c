@@ -7,32 +7,6 @@
 #include "protocol/openai/refusals.h"
 #include "protocol/parameters.h"
 
-struct origin origin_of(const struct json_fields *from, const char *key)
-{
-    struct origin origin;
-    const int length = (int)strlen(from->path);
-    if (key)
-        snprintf(origin.text, sizeof origin.text, "%s%s", from->path, key);
-    else
-        snprintf(origin.text, sizeof origin.text, "%.*s", length > 0 ? length - 1 : 0, from->path);
-    return origin;
-}
-
-const json_t *field_text(const struct json_fields *f, const char *key)
-{
-    json_field_require(f, key);
-    return json_field_string(f, key, NULL) ? json_member(f->object, key) : NULL;
-}
-
-void field_refuse_type(const struct json_fields *f, const char *reason)
-{
-    const char *type = json_string_value(field_text(f, "type"));
-    struct json_fields unsupported = *f;
-    unsupported.code = ERR_UNSUPPORTED;
-    if (type)
-        json_field_fail(&unsupported, "type", "is \"%.80s\", %s", type, reason);
-}
-
 void translation_init(struct translation *t, struct exchange *x, const json_t *body,
                       const char *const *translated)
 {
@@ -133,18 +107,6 @@ void translation_allow_tool(struct translation *t, const json_t *name, bool allo
         json_object_set_new(t->declared, json_string_value(name), json_boolean(allowed));
 }
 
-json_t *chosen_function(json_t *name)
-{
-    return json_pack("{s:s, s:{s:o*}}", "type", "function", "function", "name", name);
-}
-
-json_t *arguments_as_object(const struct buffer *arguments)
-{
-    struct error ignored;
-    json_t *object = chat_parse_request(buffer_text(arguments), arguments->length, "", &ignored);
-    return object ? object : json_object();
-}
-
 static void exclude_withdrawn_tools(struct translation *t)
 {
     const json_t *choice = json_member(t->chat, "tool_choice");
@@ -164,25 +126,13 @@ static void exclude_withdrawn_tools(struct translation *t)
     json_decref(allowed);
 }
 
-void translation_skip_hosted(const struct translation *t, const struct json_fields *from)
+void translation_skip_hosted(struct translation *t, const struct json_fields *from)
 {
+    enum { MAX_LINES = 8 };
     const char *type = json_string_value(field_text(from, "type"));
-    if (type)
+    if (type && t->n_skipped++ < MAX_LINES)
         log_note("%s: skipped %s, of type %.80s: cairn runs no hosted tools", t->exchange->request_id,
                  origin_of(from, NULL).text, type);
-}
-
-void parts_add(json_t *parts, const json_t *text)
-{
-    if (json_string_length(text) > 0)
-        json_array_append_new(parts, json_pack("{s:s, s:O}", "type", "text", "text", text));
-}
-
-void parts_add_text(json_t *parts, const char *text)
-{
-    json_t *string = json_string(text);
-    parts_add(parts, string);
-    json_decref(string);
 }
 
 static json_t *append_message(struct translation *t, const char *role, json_t *parts, const char *origin)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "protocol/exchange.h"
+#include "protocol/pieces.h"
 
 struct translation {
     struct exchange *exchange;
@@ -17,6 +18,7 @@ struct translation {
     json_t *declared;  /* from the name of each tool so far to whether it may still be called */
     json_t *loaded;    /* tools that join at this point, each as {"tool", "origins"} */
     json_t *origins;   /* from a path in `chat` to one in the client's body */
+    size_t n_skipped;
 };
 
 /* Starts with the body's fields but for `translated`, which ends in NULL. So those that Chat Completions
@@ -28,10 +30,6 @@ void translation_free(struct translation *t);
 /* Sets `key` in the chat body, unless `value` is NULL. */
 void translation_set(struct translation *t, const char *key, json_t *value, const char *origin);
 void translation_note_origin(struct translation *t, const char *path, const char *origin);
-
-/* Each adds a text part to an array of parts, unless the text is empty. */
-void parts_add(json_t *parts, const json_t *text);
-void parts_add_text(json_t *parts, const char *text);
 
 /* Adds a message. A system or user message without parts is left out. */
 void translation_add_message(struct translation *t, const char *role, json_t *parts, const char *origin);
@@ -59,33 +57,9 @@ void translation_add_tool(struct translation *t, struct tool_source tool, bool h
 /* Withdraws a declared tool, or restores it. Its declaration stays in the prompt. */
 void translation_allow_tool(struct translation *t, const json_t *name, bool allowed);
 
-/* Logs that a tool of the vendor's own servers, or a record of its use, is left out. */
-void translation_skip_hosted(const struct translation *t, const struct json_fields *from);
+/* Logs that a tool of the vendor's own servers, or a record of its use, is left out; but only the first few.
+ */
+void translation_skip_hosted(struct translation *t, const struct json_fields *from);
 
 /* Gives the exchange its request. Or, given `n_tokens`, only counts the prompt, however long it is. */
 bool translation_finish(struct translation *t, int *n_tokens, struct error *err);
-
-/* A new reference to a function's name as `tool_choice` gives it. */
-json_t *chosen_function(json_t *name);
-
-/* A new reference to the arguments of a call that the model made. Empty if they are no JSON object. */
-json_t *arguments_as_object(const struct buffer *arguments);
-
-/* The client's path for `from`: "input[3]". */
-struct origin {
-    char text[sizeof(struct json_fields){0}.path + 32];
-};
-
-struct origin origin_of(const struct json_fields *from, const char *key /* optional */);
-
-/* A required string, with its length. NULL after a failure. */
-const json_t *field_text(const struct json_fields *f, const char *key);
-
-/* Fails, with ERR_UNSUPPORTED, on the object's `type`. */
-void field_refuse_type(const struct json_fields *f, const char *reason);
-
-/* A new reference, or NULL for NULL. */
-static inline json_t *json_share(const json_t *value)
-{
-    return json_incref((json_t *)value);
-}

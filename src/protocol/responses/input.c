@@ -198,6 +198,28 @@ static void fail_not_stored(const struct json_fields *f, const char *key)
                     json_field_string(f, key, ""));
 }
 
+/* A response is fetched once and an item is used once, so that a small body cannot stand for a vast one. */
+static json_t *take_stored_item(struct responses_reader *r, const struct json_fields *reference)
+{
+    const char *id = json_string_value(field_text(reference, "id"));
+    if (!id)
+        return NULL;
+    json_t *output = json_object_get(r->fetched, id) ? NULL : store_find_output(id);
+    for (size_t i = 0; i < json_array_size(output); i++) {
+        json_t *item = json_array_get(output, i);
+        json_object_set(r->fetched, json_string_value(json_object_get(item, "id")), item);
+    }
+    json_decref(output);
+    json_t *item = json_incref(json_member(r->fetched, id));
+    if (item)
+        json_object_set_new(r->fetched, id, json_null());
+    else if (json_object_get(r->fetched, id))
+        json_field_fail(reference, "id", "names an item that the input has already");
+    else
+        fail_not_stored(reference, "id");
+    return item;
+}
+
 static void read_item_or_reference(struct responses_reader *r, struct json_fields item)
 {
     const json_t *type = json_member(item.object, "type");
@@ -206,14 +228,10 @@ static void read_item_or_reference(struct responses_reader *r, struct json_field
         read_item(r, &item);
         return;
     }
-    const json_t *id = field_text(&item, "id");
-    json_t *stored = id ? store_find_item(json_string_value(id)) : NULL;
-    if (stored) {
-        item.object = stored;
+    json_t *stored = take_stored_item(r, &item);
+    item.object = stored;
+    if (stored)
         read_item(r, &item);
-    } else {
-        fail_not_stored(&item, "id");
-    }
     json_decref(stored);
 }
 

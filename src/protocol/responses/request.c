@@ -129,7 +129,9 @@ static bool translate(struct exchange *x, const json_t *body, int *n_tokens,
     bool ok = true;
     struct responses_reader r = {.body = {.object = body, .code = ERR_INVALID, .ok = &ok, .err = err},
                                  .options = options,
-                                 .items = json_array()};
+                                 .items = json_array(),
+                                 .fetched = json_object(),
+                                 .full_names = json_object()};
     translation_init(&r.translation, x, body, translated);
     read_body(&r);
     const bool stored = json_field_bool(&r.body, "store", true) && !n_tokens;
@@ -138,6 +140,8 @@ static bool translate(struct exchange *x, const json_t *body, int *n_tokens,
         wire_add_json(&options->history, json_pack("{s:O}", "input", r.items));
     translation_free(&r.translation);
     json_decref(r.items);
+    json_decref(r.fetched);
+    json_decref(r.full_names);
     return ok;
 }
 

@@ -38,8 +38,10 @@ struct responses_reader {
     struct translation translation;
     struct json_fields body;
     struct responses_options *options;
-    json_t *items;  /* those read so far, with references resolved */
-    bool can_defer; /* the client searches for tools, so a deferred one can be loaded later */
+    json_t *items;      /* those read so far, with references resolved */
+    json_t *fetched;    /* from the id of a stored item to the item, or to null once it has been read */
+    json_t *full_names; /* from a tool's own name to its function's */
+    bool can_defer;     /* the client searches for tools, so a deferred one can be loaded later */
 };
 
 /* Translates the items of `previous_response_id`, and then `input`. */

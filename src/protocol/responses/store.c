@@ -112,20 +112,16 @@ json_t *store_find_conversation(const char *response_id)
     return items;
 }
 
-json_t *store_find_item(const char *item_id)
+json_t *store_find_output(const char *item_id)
 {
     const char *start = strchr(item_id, '_');
     if (!start)
         return NULL;
     char *response_id = xasprintf("%s%.*s", id_prefix, (int)strcspn(start + 1, "_"), start + 1);
-    json_t *response = find(response_id, false), *found = NULL;
-    const json_t *output = json_object_get(response, "output");
-    for (size_t i = 0; i < json_array_size(output) && !found; i++)
-        if (json_is_text(json_object_get(json_array_get(output, i), "id"), item_id))
-            found = json_incref(json_array_get(output, i));
+    json_t *response = find(response_id, false), *output = json_incref(json_object_get(response, "output"));
     json_decref(response);
     free(response_id);
-    return found;
+    return output;
 }
 
 struct wire_id store_new_response_id(void)

@@ -18,7 +18,7 @@ bool store_remove(const char *response_id);
 /* Each returns a new reference, or NULL. A conversation is an array of the input and output items. */
 json_t *store_find_response(const char *response_id);
 json_t *store_find_conversation(const char *response_id);
-json_t *store_find_item(const char *item_id);
+json_t *store_find_output(const char *item_id); /* of the response that such an item would be in */
 
 struct wire_id store_new_response_id(void);
 json_t *store_item_id(const char *prefix, const struct wire_id *response_id, int index); /* a new string */

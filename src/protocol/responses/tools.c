@@ -4,6 +4,8 @@
 #include "protocol/openai/chat_body.h"
 #include "protocol/responses/responses.h"
 
+enum { MAX_NAMESPACE_BYTES = 128 };
+
 #define SCHEMA(...) #__VA_ARGS__
 
 /* clang-format off */
@@ -119,6 +121,7 @@ static void read_tool(struct responses_reader *r, const struct json_fields *tool
     struct tool_source source = describe_tool(tool, type);
     source.name = join_names(group->namespace, name);
     json_object_set_new(r->options->tools, json_string_value(source.name), target);
+    json_object_set(r->full_names, json_string_value(json_object_get(target, "name")), source.name);
     put_before(&source.description, group->preface);
     group->preface = "";
     translation_add_tool(&r->translation, source, group->how != TOOLS_AT_START);
@@ -138,7 +141,8 @@ void responses_read_tools(struct responses_reader *r, const struct json_fields *
             read_tool(r, &tool, &group);
             continue;
         }
-        json_field_require(&tool, "name");
+        if (json_string_length(field_text(&tool, "name")) > MAX_NAMESPACE_BYTES)
+            json_field_fail(&tool, "name", "must have at most %d characters", MAX_NAMESPACE_BYTES);
         group.namespace = json_field_string(&tool, "name", "");
         group.preface = json_field_string(&tool, "description", "");
         group.deferred = json_field_bool(&tool, "defer_loading", false);
@@ -152,15 +156,12 @@ void responses_read_tools(struct responses_reader *r, const struct json_fields *
 /* The function that a choice names. It may leave out a namespace. */
 static json_t *read_chosen(struct responses_reader *r, const struct json_fields *choice, int type)
 {
-    json_t *name = responses_function_name(choice, type), *target;
-    if (!name || json_object_get(r->options->tools, json_string_value(name)))
-        return chosen_function(name);
-    const char *joined;
-    json_object_foreach(r->options->tools, joined, target)
-    {
-        if (json_equal(json_object_get(target, "name"), name)) {
+    json_t *name = responses_function_name(choice, type);
+    if (name && !json_object_get(r->options->tools, json_string_value(name))) {
+        const json_t *full_name = json_object_get(r->full_names, json_string_value(name));
+        if (full_name) {
             json_decref(name);
-            return chosen_function(json_string(joined));
+            name = json_share(full_name);
         }
     }
     return chosen_function(name);
