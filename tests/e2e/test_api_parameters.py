@@ -288,6 +288,11 @@ def test_a_wrong_type_anywhere_is_named(tiny_server, route):
     assert not unnamed, "\n".join(map(str, unnamed))
 
 
+@pytest.mark.parametrize("key", ["reasoning_effort", "thinking", "chat_template_kwargs", "response_format"])
+def test_a_wrong_type_is_named_even_if_the_model_has_no_use_for_the_field(smol_server, key):
+    assert refusal(smol_server, **CHAT | {key: 3})["param"] == key
+
+
 MALFORMED = [
     b"",
     b"[]",

@@ -36,11 +36,13 @@ json_t *custom_parameters(const struct json_fields *custom, const char *grammar_
     if (json_field_choice(&format, "type", 0, (const char *[]){"text", "grammar", NULL}) != 0) {
         const struct json_fields grammar = grammar_key ? json_field_object(&format, grammar_key) : format;
         json_field_require(&grammar, "definition");
-        description = json_sprintf("Text in this %s grammar:\n%s", json_field_string(&grammar, "syntax", "lark"),
-                                   json_field_string(&grammar, "definition", ""));
+        description =
+            json_sprintf("Text in this %s grammar:\n%s", json_field_string(&grammar, "syntax", "lark"),
+                         json_field_string(&grammar, "definition", ""));
     }
     return json_pack("{s:s, s:{s:{s:s, s:o*}}, s:[s], s:b}", "type", "object", "properties", "input", "type",
-                     "string", "description", description, "required", "input", "additionalProperties", false);
+                     "string", "description", description, "required", "input", "additionalProperties",
+                     false);
 }
 
 static void simplify_tool(struct chat_body *b, const struct json_fields *tool)
@@ -152,6 +154,8 @@ bool chat_body_simplify(struct chat_body *out, json_t *body, const char *request
     bool ok = true;
     const struct json_fields f = {.object = body, .code = ERR_INVALID, .ok = &ok, .err = err};
     refuse_for_rendering(&f);
+    json_field_string(&f, "reasoning_effort", NULL); /* a template that does not think never reads these */
+    json_field_object(&f, "thinking");
     simplify_tools(out, &f, request_id);
     simplify_tool_choice(&f);
     for (size_t i = 0; i < json_array_size(json_field_array(&f, "messages")); i++) {
