@@ -1,5 +1,7 @@
-"""Converts a K3.1 or Llama checkpoint to GGUF for llama.cpp, without a vocabulary."""
+"""Converts a K3.1 or Llama checkpoint to GGUF for llama.cpp."""
 
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -175,13 +177,37 @@ def metadata(text: Config) -> tuple[str, Config]:
     }
 
 
-def convert(folder: Path, target: Path, matrix_type: Any, widen_experts: bool) -> None:
-    """`matrix_type` is one of TYPES. Routed experts stay MXFP4 unless they are widened to f32."""
+def add_vocabulary(writer: Any, folder: Path, text: Config) -> None:
+    """A byte-level BPE vocabulary that splits text as SmolLM2's does."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids = tokenizer["model"]["vocab"] | added
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if t in added else gguf.TokenType.NORMAL for t in tokens])
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_bos_token_id(text["bos_token_id"])
+    writer.add_eos_token_id(text["eos_token_id"])
+    writer.add_add_bos_token(False)
+
+
+def convert(
+    folder: Path, target: Path, matrix_type: Any, widen_experts: bool, vocabulary: bool = False
+) -> None:
+    """`matrix_type` is one of TYPES. Routed experts stay MXFP4 unless they are widened to f32.
+
+    Only llama-server needs the vocabulary.
+    """
     text = read_text_config(folder)
     architecture, fields = metadata(text)
     partial = target.with_suffix(".part")
     writer = gguf.GGUFWriter(partial, architecture, use_temp_file=True)
-    writer.add_tokenizer_model("none")
+    if vocabulary:
+        add_vocabulary(writer, folder, text)
+    else:
+        writer.add_tokenizer_model("none")
     adders = {
         bool: writer.add_bool,
         int: writer.add_uint32,
@@ -205,3 +231,9 @@ def convert(folder: Path, target: Path, matrix_type: Any, widen_experts: bool) -
     writer.write_tensors_to_file()
     writer.close()
     partial.rename(target)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 4:
+        sys.exit("usage: to_gguf.py SMOLLM2_FOLDER TARGET BF16|Q8_0")
+    convert(Path(sys.argv[1]), Path(sys.argv[2]), TYPES[sys.argv[3]], widen_experts=False, vocabulary=True)
