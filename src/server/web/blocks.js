@@ -136,7 +136,8 @@ export class Blocks {
   #openCode(fence, indent, language) {
     const node = element("code");
     const caption = [element("span", {}, [language]), copyButton("Copy code", () => node.textContent ?? "")];
-    this.#append(element("figure", {}, [element("figcaption", {}, caption), element("pre", { tabIndex: 0 }, [node])]));
+    const pre = element("pre", scrollable("Code"), [node]);
+    this.#append(element("figure", {}, [element("figcaption", {}, caption), pre]));
     this.#leaf = { kind: "code", node, fence, indent };
   }
 
@@ -162,7 +163,7 @@ export class Blocks {
     const aligns = dashes.map((cell) => (!cell.endsWith(":") ? "start" : cell.startsWith(":") ? "center" : "end"));
     const node = element("tbody");
     const table = element("table", {}, [element("thead", {}, [row("th", paragraph.source, aligns)]), node]);
-    this.#append(element("div", { className: "table", tabIndex: 0 }, [table]));
+    this.#append(element("div", { className: "table", ...scrollable("Table") }, [table]));
     this.#leaf = { kind: "table", node, aligns };
     return true;
   }
@@ -172,6 +173,11 @@ export class Blocks {
     this.#append(row("td", line, table.aligns), table.node);
     this.#leaf = table;
   }
+}
+
+/** Lets the keyboard scroll a wide block. @param {string} ariaLabel */
+function scrollable(ariaLabel) {
+  return { tabIndex: 0, role: "group", ariaLabel };
 }
 
 /** How many spaces a line starts with. @param {string} line */

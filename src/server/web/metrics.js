@@ -3,7 +3,7 @@
 import { metricsText } from "./api.js";
 import { find } from "./dom.js";
 import { duration, figure, percent } from "./format.js";
-import { Plot, WINDOW_SECONDS } from "./plot.js";
+import { Plot } from "./plot.js";
 
 const POLL_MS = 1000;
 
@@ -78,7 +78,7 @@ async function read() {
   const state = find("#metrics-state", HTMLElement);
   try {
     const lines = (await metricsText()).matchAll(/^([^#\n].*) (\S+)$/gm);
-    state.textContent = `The whole server, over the last ${WINDOW_SECONDS / 60} minutes`;
+    state.textContent = "The whole server, over the last minute";
     state.className = "";
     return new Map(Array.from(lines, ([, name, value]) => [name, Number(value)]));
   } catch (error) {

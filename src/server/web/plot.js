@@ -1,8 +1,8 @@
-// A small plot of the last two minutes. Its legend gives each line's latest value as text.
+// A small plot of the last minute. Its legend gives each line's latest value as text.
 
 import { element } from "./dom.js";
 
-export const WINDOW_SECONDS = 120;
+const WINDOW_SECONDS = 60;
 const WIDTH = 240;
 const HEIGHT = 60;
 
@@ -22,7 +22,7 @@ export class Plot {
       return { value, key, path: svg("path", { class: `series-${i}` }) };
     });
     const chart = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" });
-    chart.append(...this.#lines.map((line) => line.path));
+    chart.append(...this.#lines.map((line) => line.path).reverse()); // the first on top
     this.node = element("section", { className: "plot" }, [
       element("h2", {}, [title]),
       this.#scale,
