@@ -29,6 +29,18 @@ void xtml_begin(struct xtml *x, const char *tag)
     xtml_text(x, tag, strlen(tag));
 }
 
+void xtml_escape(struct buffer *out, const char *value, size_t length)
+{
+    for (size_t i = 0; i < length; i++) {
+        if (value[i] == '&')
+            buffer_add_text(out, "&amp;");
+        else if (value[i] == '"')
+            buffer_add_text(out, "&quot;");
+        else
+            buffer_add_char(out, value[i]);
+    }
+}
+
 void xtml_attribute(struct xtml *x, const char *key, const char *value, size_t length)
 {
     struct buffer text = {0};
@@ -36,14 +48,7 @@ void xtml_attribute(struct xtml *x, const char *key, const char *value, size_t l
     xtml_text(x, text.data, text.length);
     xtml_text(x, "=\"", 2);
     buffer_truncate(&text, 0);
-    for (size_t i = 0; i < length; i++) {
-        if (value[i] == '&')
-            buffer_add_text(&text, "&amp;");
-        else if (value[i] == '"')
-            buffer_add_text(&text, "&quot;");
-        else
-            buffer_add_char(&text, value[i]);
-    }
+    xtml_escape(&text, value, length);
     xtml_text(x, text.data, text.length);
     xtml_text(x, "\"", 1);
     buffer_free(&text);

@@ -19,6 +19,9 @@ struct xtml_marks {
 /* False if the tokenizer lacks any of them. */
 bool xtml_find_marks(const struct tokenizer *tokenizer, struct xtml_marks *marks);
 
+/* Adds an attribute's value as it stands between its quotes. */
+void xtml_escape(struct buffer *out, const char *value, size_t length);
+
 /* The first failure sticks: it clears `ok` and fills `err`. */
 struct xtml {
     const struct tokenizer *tokenizer;
