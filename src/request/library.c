@@ -7,6 +7,8 @@
 #include "base/spelling.h"
 #include "request/answer.h"
 
+enum { LIBRARY_SEQUENCES = 8 }; /* that share steps; further ones wait */
+
 static void export_error(cairn_error *to, const struct error *err)
 {
     static const char *const kinds[] = {[ERR_USAGE] = "usage",
@@ -56,8 +58,9 @@ cairn_model *cairn_open(const char *model, const char *options, cairn_error *err
     struct error err = {0};
     json_t *json = options ? json_parse_object(options, strlen(options), "the options", &err) : json_object();
     bool ok = json && refuse_unknown_options(json, &err) && is_given(model, "model", &err);
-    const struct service_options read = service_options_read(
+    struct service_options read = service_options_read(
         &(struct json_fields){.object = json, .code = ERR_USAGE, .ok = &ok, .err = &err});
+    read.n_sequences = LIBRARY_SEQUENCES;
     struct service *s = ok ? service_open(model, &read, &err) : NULL;
     json_decref(json);
     if (s && service_start(s, &err))
