@@ -1,4 +1,5 @@
 /* `cairn serve`: turns flags into the server's options. */
+#include <libgen.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -52,14 +53,18 @@ static void print_address_as_json(const char *url, const struct service *service
     fflush(stdout);
 }
 
-/* A folder goes by its last name: clients have no business with the path. */
+/* A folder goes by its last name: clients have no business with the path. A link keeps its own, since it
+ * may lead to a folder that is named by a hash. */
 static void choose_name(struct buffer *out, const char *model, const char *given)
 {
-    char *folder = !given && folder_exists(model) ? realpath(model, NULL) : NULL;
-    const char *name = given ? given : folder ? strrchr(folder, '/') + 1 : model;
+    char *path = xstrdup(model), *resolved = NULL;
+    const char *name = given ? given : folder_exists(model) ? basename(path) : model;
+    if (!given && !name[strspn(name, ".")] && (resolved = realpath(model, NULL)))
+        name = basename(resolved);
     buffer_add_text(out, "");
     utf8_add_repaired(out, name, strlen(name), false);
-    free(folder);
+    free(resolved);
+    free(path);
 }
 
 static void read_limits(struct server_options *o, const struct json_fields *f)

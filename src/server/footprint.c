@@ -13,7 +13,7 @@ enum {
     PER_ITEM = 96,
     PER_KEY = 448,
     PER_ARRAY = 320,
-    PER_OBJECT = 1024,
+    PER_OBJECT = 2304,
     /* In a reply. */
     PER_REPLY_BYTE = 4,
     PER_LOGPROB = 256,

@@ -1,5 +1,5 @@
-/* The memory that a request may take, judged before it is taken. The figures are upper bounds of what was
- * measured for bodies of each kind, with Kimi's chat format and with SmolLM2's template. */
+/* The memory that a request may take, judged before it is taken. The figures follow the costliest bodies that
+ * were measured, with Kimi's chat format and with SmolLM2's template. */
 #pragma once
 
 #include "protocol/protocol.h"

@@ -25,6 +25,7 @@ struct loader {
     struct server *server;
     const char *model;
     struct service_options options;
+    uint64_t request_bytes, least_request_bytes;
     pthread_t thread;
     struct alarm *done;
     bool is_running;
@@ -42,10 +43,21 @@ static uint64_t request_memory(const struct server_options *o)
     return MAX(LEAST_REQUEST_BYTES, MIN(MAX(wanted, USUAL_REQUEST_BYTES), memory / MEMORY_SHARE));
 }
 
+/* The default share for requests gives way to a model that would not fit beside it. */
+static struct service *open_service(struct loader *l)
+{
+    for (;; l->request_bytes = MAX(l->request_bytes / 2, l->least_request_bytes)) {
+        l->options.caller_bytes = l->request_bytes + STORE_BYTES;
+        struct service *service = service_open(l->model, &l->options, &l->err);
+        if (service || l->err.code != ERR_NO_ROOM || l->request_bytes == l->least_request_bytes)
+            return service;
+    }
+}
+
 static void *load(void *context)
 {
     struct loader *l = context;
-    l->service = service_open(l->model, &l->options, &l->err);
+    l->service = open_service(l);
     if (l->service && !service_start(l->service, &l->err)) {
         service_close(l->service);
         l->service = NULL;
@@ -76,6 +88,7 @@ static void on_loaded(void *context)
         io_loop_stop(s->loop);
         return;
     }
+    s->memory.limit_bytes = l->request_bytes;
     s->phase = PHASE_READY;
     log_capacity(s);
     s->options->on_ready(http_server_url(s->http), s->service);
@@ -115,7 +128,8 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
                          .model = s->options->model,
                          .options = s->options->service,
                          .done = alarm_new(s->loop, on_loaded, l)};
-    l->options.caller_bytes = s->memory.limit_bytes + STORE_BYTES;
+    l->request_bytes = s->memory.limit_bytes;
+    l->least_request_bytes = s->options->request_bytes ? l->request_bytes : LEAST_REQUEST_BYTES;
     l->is_running = pthread_create(&l->thread, NULL, load, l) == 0;
     if (l->is_running)
         io_loop_run(s->loop);
@@ -126,9 +140,9 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
 
     if (!s->service)
         *err = l->err;
-    if (!s->service && err->code == ERR_NO_ROOM && s->memory.limit_bytes > LEAST_REQUEST_BYTES)
+    if (!s->service && err->code == ERR_NO_ROOM && l->request_bytes > LEAST_REQUEST_BYTES)
         error_set(err, ERR_NO_ROOM, "%s. Requests are given %s, which --request-memory can lower",
-                  l->err.message, format_bytes(s->memory.limit_bytes).text);
+                  l->err.message, format_bytes(l->request_bytes).text);
     alarm_free(l->done);
     free(l);
     return s->service != NULL;

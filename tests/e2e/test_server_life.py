@@ -94,6 +94,19 @@ def test_it_says_where_it_is_and_what_fits(cairn, tiny_k31):
         assert s.post(CHAT, HELLO)["model"] == "mine"
 
 
+def test_a_folder_goes_by_the_last_name_that_was_typed(cairn, tiny_k31, tmp_path):
+    (tmp_path / "my model").symlink_to(tiny_k31)
+    for path, name in [(f"{tmp_path}/my model/", "my model"), (f"{tiny_k31}/.", "tiny-k31")]:
+        with Server(cairn, path) as s:
+            assert s.get("/v1/models")["data"][0]["id"] == name
+
+
+def test_the_memory_for_requests_gives_way_to_the_model(cairn, smollm2):
+    with Server(cairn, smollm2, "--memory", "390M") as s:
+        assert s.metrics()["cairn_request_memory_limit_bytes"] < (390 << 20) / 8
+        assert s.post(CHAT, HELLO)["choices"][0]["message"]["content"]
+
+
 def test_large_bodies_at_once_stay_inside_the_memory(cairn, tiny_k31):
     def peak_bytes():
         status = Path(f"/proc/{s.process.pid}/status").read_text()
