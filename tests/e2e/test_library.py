@@ -8,7 +8,7 @@ import pytest
 
 from accuracy import TINY_K31_CASES, ids_flag
 from support.program import ROOT, Program
-from support.text import declare, says
+from support.text import Tokenize, declare, says
 
 MANUAL = (ROOT / "docs" / "library.md").read_text()
 CHAT = {"messages": [{"role": "user", "content": "héllo"}], "reasoning_effort": "none", "max_tokens": 24}
@@ -69,6 +69,32 @@ def test_stops_and_biases(calls):
     assert (stopped["text"], stopped["ids"], stopped["finish_reason"]) == ("", [ord("x")] * 3, "stop")
     assert (ended["text"], ended["ids"], ended["finish_reason"]) == ("", [first], "stop")
     assert first not in banned["ids"]
+
+
+def test_a_generated_call_sent_back_renders_to_the_same_ids(calls, cairn, tiny_k31):
+    values = {"s": {"const": 'é"\n'}, "n": {"type": "integer", "minimum": 0, "maximum": 99}}
+    schema = {"type": "object", "properties": values, "required": ["s", "n"], "additionalProperties": False}
+    body = CHAT | {"tools": [declare("f", parameters=schema)], "tool_choice": declare("f")}
+    body["logit_bias"] = {ord("1"): 50, ord('"'): 100}  # so that the noise numbers its first call 1
+    [(reply, _), (cut, _)] = calls("generate", body | {"max_tokens": 400, "seed": 1}, "generate", body)
+    assert (cut["finish_reason"], cut.get("tool_calls")) == ("length", None)
+    assert reply["finish_reason"] == "tool_calls"
+    [call] = reply["tool_calls"]
+    assert json.loads(call["function"]["arguments"])["s"] == 'é"\n'
+
+    back = [says("assistant", reply["text"], tool_calls=[call]), says("tool", "", tool_call_id=call["id"])]
+    tokenize = Tokenize(cairn, tiny_k31)
+    seen = tokenize.request(body) + reply["ids"]
+    assert tokenize.request(body | {"messages": body["messages"] + back})[: len(seen)] == seen
+
+
+def test_rules_outlast_ignore_eos_but_cannot_follow_a_partial_message(calls):
+    wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 7}}}
+    body = CHAT | {"response_format": wanted, "ignore_eos": True, "max_tokens": 80}
+    begun = body | {"messages": [says("assistant", "{", partial=True)]}
+    [(reply, _), (error, _)] = calls("generate", body, "generate", begun)
+    assert (json.loads(reply["text"]), len(reply["ids"])) == (7, 80)
+    assert error.startswith("unsupported: response_format")
 
 
 def test_smollm2_calls_a_tool_unasked_and_uses_its_result(tool, smollm2):

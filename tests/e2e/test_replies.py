@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from support.program import Program
 from support.scripted import PADDING, Scripted
 from support.text import declare, says
 
@@ -364,3 +365,40 @@ def test_demands_change_only_the_end_of_a_templates_prompt(model, fields, words)
     prompt = scripted.prompt(ASK | fields)
     assert prompt.startswith(start)
     assert words in prompt.removeprefix(start)
+
+
+@pytest.mark.parametrize(
+    ("template", "controls"),
+    [(None, []), (PLAIN, []), (TAGGED, []), (TAGGED, MARKERS), (BARE, [])],
+    ids=["kimi", "convention", "tagged", "control", "bare"],
+)
+def test_what_the_grammar_makes_of_noise_is_read_back(model, build_dir, template, controls):
+    values = {"s": {"enum": ["</tool_call>", 'é"\n']}, "b": {"type": "boolean"}}
+    schema = {"type": "object", "properties": values, "required": ["s", "b"], "additionalProperties": False}
+    body = {
+        "messages": [HI],
+        "reasoning_effort": "none",
+        "max_tokens": 400,
+        "tools": [declare("f", parameters=schema)],
+    }
+    formatted = {
+        "tool_choice": "none",
+        "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}},
+    }
+    bodies = [
+        body | fields | {"seed": seed}
+        for seed in range(3)
+        for fields in ({"tool_choice": declare("f")}, formatted)
+    ]
+    words = (word for body in bodies for word in ("generate", json.dumps(body)))
+    library = Program(build_dir / "tests" / "call_library")
+    lines = library(
+        model(template, controls).folder, '{"random_weights": true, "threads": 1}', *words
+    ).stdout.splitlines()
+    replies = [json.loads(line.split("\t")[0]) for line in lines]
+    assert [reply["finish_reason"] for reply in replies] == ["tool_calls", "stop"] * 3
+    for reply in replies:
+        [text] = [call["function"]["arguments"] for call in reply.get("tool_calls", [])] or [reply["text"]]
+        value = json.loads(text)
+        assert value == {"s": value["s"], "b": bool(value["b"])}
+        assert value["s"] in values["s"]["enum"]
