@@ -7,7 +7,7 @@ import jsonschema
 import pydantic
 import pytest
 
-from support.completions import CLOSE, NO_THINKING, both, chunks, favour, fold, function, only, whole
+from support.openai_replies import CLOSE, NO_THINKING, both, chunks, favour, fold, function, only, whole
 from support.server import Server
 from support.text import says
 

@@ -8,7 +8,7 @@ import numpy as np
 import openai
 import pytest
 
-from support.completions import END_OF_MESSAGE, both, chunks, favour, only, refusal, whole
+from support.openai_replies import END_OF_MESSAGE, both, chunks, favour, only, refusal, whole
 from support.server import Server
 from support.text import Tokenize, says
 

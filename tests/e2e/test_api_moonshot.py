@@ -9,7 +9,7 @@ import shutil
 import jsonschema
 import pytest
 
-from support.completions import (
+from support.openai_replies import (
     CLOSE,
     END_OF_MESSAGE,
     NO_THINKING,

@@ -8,7 +8,7 @@ import pytest
 from openai.types import completion_create_params as text_params
 from openai.types.chat import completion_create_params as chat_params
 
-from support.completions import NO_THINKING, comparable, favour, function, refusal, whole
+from support.openai_replies import NO_THINKING, comparable, favour, function, refusal, whole
 from support.text import says
 
 COMMON = {"seed": 3, "max_tokens": 12, "logit_bias": favour(b"abcdefgh", 30), "return_token_ids": True}
