@@ -212,9 +212,10 @@ static float unpack_integer(enum panel_format format, const uint8_t *group, size
 {
     const uint8_t *scales = group + panel_scales_offset(format);
     const uint16_t *halves = (const uint16_t *)scales;
-    if (format == PANEL_Q16)
-        return (float)((const int16_t *)group)[(k / 2 * PANEL_OUTPUTS + output) * 2 + k % 2] *
-               bf16_to_f32(halves[output]);
+    if (format == PANEL_Q16) {
+        const int16_t level = ((const int16_t *)group)[(k / 2 * PANEL_OUTPUTS + output) * 2 + k % 2];
+        return (float)level * bf16_to_f32(halves[output]);
+    }
     const int byte = group[k / panel_step_inputs(format) * STEP_BYTES + output * 4 + k % 4];
     if (format == PANEL_Q8)
         return (float)(byte - Q8_OFFSET) * bf16_to_f32(halves[output]);

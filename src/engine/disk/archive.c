@@ -271,6 +271,16 @@ void archive_abandon(struct archive *a, const struct lease *lease)
 
 /* Opening and closing. */
 
+static void release(struct archive *a)
+{
+    porter_free(a->reader);
+    porter_free(a->writer);
+    catalog_free(&a->catalog);
+    if (a->folder >= 0)
+        close(a->folder);
+    free(a);
+}
+
 struct archive *archive_open(const struct engine_options *options, const struct budget *budget,
                              void (*wake)(void *context), void *context, struct error *err)
 {
@@ -282,7 +292,7 @@ struct archive *archive_open(const struct engine_options *options, const struct 
     catalog_init(&a->catalog, most_records(a->limit_bytes));
     if (a->folder < 0 || !(a->writer = porter_new(a->folder, budget->transfer_bytes, wake, context, err)) ||
         !(a->reader = porter_new(a->folder, budget->transfer_bytes, wake, context, err))) {
-        archive_close(a);
+        release(a);
         return NULL;
     }
     if (file_bytes(a, PAGE_TOKENS, true) > a->limit_bytes)
@@ -306,17 +316,10 @@ void archive_close(struct archive *a)
 {
     if (!a)
         return;
-    if (a->cache) {
-        while (cache_save_next(a->cache, true)) {
-        }
-        flush_writes(a);
+    while (a->cache && cache_save_next(a->cache, true)) {
     }
-    porter_free(a->reader);
-    porter_free(a->writer);
-    catalog_free(&a->catalog);
-    if (a->folder >= 0)
-        close(a->folder);
-    free(a);
+    flush_writes(a);
+    release(a);
 }
 
 void archive_report(const struct archive *a, struct engine_stats *stats)
