@@ -71,6 +71,7 @@ def server_commands(quantize: str, gguf: Path, clients: int, options: argparse.N
     context = options.prompt + options.generate + WARM_UP_TOKENS
     peer = [options.llama_server, "--model", gguf, "--threads", options.threads, "--offline", "--no-webui"]
     peer += ["--parallel", clients, "--ctx-size", clients * context, "--fit", "off"]
+    peer += ["--device", "none"]  # conda-forge's build would also use a GPU
     peer += ["--cache-ram", 0, "--no-cache-prompt"]  # saving prompts that never return would only slow it
     return {
         CAIRN: [

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from typing import Any
 
 HOST = "127.0.0.1"
 TIMEOUT_S = 300
@@ -64,7 +65,8 @@ def complete(port: int, prompt: list[int], n_tokens: int) -> float:
     """Streams one reply and returns the seconds to its first text. Fails unless all the work was done."""
     request = {"model": "smollm2", "prompt": prompt, "max_tokens": n_tokens, "temperature": 0}
     request |= {"ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
-    first_token_s, usage = None, {}
+    first_token_s = None
+    usage: dict[str, Any] = {}
     began = time.perf_counter()
     with closing(HTTPConnection(HOST, port, timeout=TIMEOUT_S)) as connection:
         connection.request(
