@@ -60,7 +60,13 @@ export async function* chat(request, signal) {
     if (error) throw new Error(`The reply failed: ${error.message}`);
     const { delta, finish_reason: finish } = choices[0] ?? {};
     const seconds = (performance.now() - sentMs) / 1000;
-    yield { content: delta?.content ?? "", reasoning: delta?.reasoning_content ?? "", finish, usage, seconds };
+    yield {
+      content: delta?.content ?? "",
+      reasoning: delta?.reasoning_content ?? "",
+      finish,
+      usage,
+      seconds,
+    };
   }
   throw new Error(BROKEN);
 }

@@ -16,7 +16,7 @@ const HEADING = /^ {0,3}(#{1,6}) +/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,200} *$/;
 
 /**
- * @typedef {{ node: HTMLElement, indent?: { least: number, full: number } }} Container a quote, or a list's item
+ * @typedef {{ node: HTMLElement, indent?: { least: number, full: number } }} Container a quote or an item
  * @typedef {{ kind: "paragraph", node: HTMLElement, last: HTMLElement, source: string }} Paragraph
  * @typedef {{ kind: "code", node: HTMLElement, fence: string, indent: number }} Code
  * @typedef {{ kind: "table", node: HTMLElement, aligns: string[] }} Table
@@ -85,13 +85,17 @@ export class Blocks {
   /** Closes the containers that the line leaves, and strips the marks of the rest. @param {string} line */
   #continueContainers(line) {
     for (const [depth, { indent }] of this.#containers.entries()) {
-      const inside = indent ? !line.trim() || line[0] === "\t" || spaces(line) >= indent.least : QUOTE.test(line);
+      const inside = indent
+        ? !line.trim() || line[0] === "\t" || spaces(line) >= indent.least
+        : QUOTE.test(line);
       if (!inside) {
         this.#containers.length = depth;
         this.#leaf = null;
         break;
       }
-      line = indent ? line.slice(line[0] === "\t" ? 1 : Math.min(spaces(line), indent.full)) : line.replace(QUOTE, "");
+      line = indent
+        ? line.slice(line[0] === "\t" ? 1 : Math.min(spaces(line), indent.full))
+        : line.replace(QUOTE, "");
     }
     return line;
   }
@@ -117,12 +121,15 @@ export class Blocks {
         ? last
         : this.#append(number ? element("ol", { start: Number(number) }) : element("ul"));
     // Models often indent by two under "1. ", where Markdown asks for three.
-    return { node: this.#append(element("li"), list), indent: { least: margin.length + 2, full: mark.length } };
+    return {
+      node: this.#append(element("li"), list),
+      indent: { least: margin.length + 2, full: mark.length },
+    };
   }
 
   /** @param {number} level @param {string} text */
   #addHeading(level, text) {
-    const tag = /** @type {const} */ (["h3", "h4", "h5", "h6"])[Math.min(level, 4) - 1]; // below the page's own
+    const tag = /** @type {const} */ (["h3", "h4", "h5", "h6"])[Math.min(level, 4) - 1]; // h1, h2: the page
     this.#append(element(tag, { dir: "auto" }, inlineNodes(text.replace(/ #+ *$/, ""))));
   }
 
@@ -143,9 +150,14 @@ export class Blocks {
 
   /** @param {Code} code @param {string} line */
   #addCode({ node, fence, indent }, line) {
-    const closes = spaces(line) < indent + 4 && line.trim().startsWith(fence) && /^(`+|~+)$/.test(line.trim());
+    const closes =
+      spaces(line) < indent + 4 && line.trim().startsWith(fence) && /^(`+|~+)$/.test(line.trim());
     if (closes) this.#leaf = null;
-    else this.#append(element("span", { className: "line" }, [line.slice(Math.min(spaces(line), indent)) + "\n"]), node);
+    else
+      this.#append(
+        element("span", { className: "line" }, [line.slice(Math.min(spaces(line), indent)) + "\n"]),
+        node,
+      );
   }
 
   /**
@@ -160,7 +172,9 @@ export class Blocks {
     paragraph.last.remove();
     if (!paragraph.node.hasChildNodes()) paragraph.node.remove();
 
-    const aligns = dashes.map((cell) => (!cell.endsWith(":") ? "start" : cell.startsWith(":") ? "center" : "end"));
+    const aligns = dashes.map((cell) =>
+      !cell.endsWith(":") ? "start" : cell.startsWith(":") ? "center" : "end",
+    );
     const node = element("tbody");
     const table = element("table", {}, [element("thead", {}, [row("th", paragraph.source, aligns)]), node]);
     this.#append(element("div", { className: "table", ...scrollable("Table") }, [table]));
@@ -191,9 +205,16 @@ function cells(line) {
   return inner.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
 }
 
-/** Cells beyond the head's join the last, so no text is dropped. @param {"th" | "td"} tag @param {string} line @param {string[]} aligns */
+/**
+ * Cells beyond the head's join the last, so no text is dropped.
+ * @param {"th" | "td"} tag @param {string} line @param {string[]} aligns
+ */
 function row(tag, line, aligns) {
   const texts = cells(line);
   texts.push(texts.splice(aligns.length - 1).join(" | "));
-  return element("tr", {}, aligns.map((className, i) => element(tag, { className }, inlineNodes(texts[i] ?? ""))));
+  return element(
+    "tr",
+    {},
+    aligns.map((className, i) => element(tag, { className }, inlineNodes(texts[i] ?? ""))),
+  );
 }

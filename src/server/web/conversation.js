@@ -18,7 +18,11 @@ export class Conversation {
   }
 
   save() {
-    remember("sessionStorage", "turns", this.turns.map(({ prompt, reply }) => ({ prompt, reply: reply.saved })));
+    remember(
+      "sessionStorage",
+      "turns",
+      this.turns.map(({ prompt, reply }) => ({ prompt, reply: reply.saved })),
+    );
   }
 
   /** @param {string} prompt @param {Reply} reply */

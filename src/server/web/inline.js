@@ -14,7 +14,9 @@ const TOKEN = new RegExp(
     /<(?<bracketed>(?:https?|mailto):[^\s<>]+)>/,
     /(?<bare>\bhttps?:\/\/(?:[\w#-'*-/:;=?@~!]|\([\w%.,-]*\)){1,2000}(?<![.,:;!?'*_~]))/,
     /(?<run>\*+|_+|~+)/,
-  ].map((part) => part.source).join("|"),
+  ]
+    .map((part) => part.source)
+    .join("|"),
 );
 
 /** @typedef {{ marks: Text, at: number }} Opener a run of `*`, `_` or `~`, and its index among the nodes */
@@ -65,7 +67,10 @@ function codeSpan(code) {
   return element("code", {}, [code.replace(/^ (.+) $/, "$1")]);
 }
 
-/** Null unless the address is whole and its scheme is safe. @param {string} address @param {string} [label] */
+/**
+ * Null unless the address is whole and its scheme is safe.
+ * @param {string} address @param {string} [label]
+ */
 function link(address, label) {
   let url;
   try {
@@ -88,7 +93,10 @@ function addRun(nodes, openers, run, before, after) {
   const counts = mark === "~" ? run.length === 2 : run.length <= 3;
   /** Whether emphasis may lie on the `inner` side. snake_case and 2*3*4 are left alone. */
   const faces = (/** @type {string} */ inner, /** @type {string} */ outer) =>
-    counts && /\S/.test(inner) && !(mark === "_" && /[\p{L}\p{N}]/u.test(outer)) && !/\d\d/.test(inner + outer);
+    counts &&
+    /\S/.test(inner) &&
+    !(mark === "_" && /[\p{L}\p{N}]/u.test(outer)) &&
+    !/\d\d/.test(inner + outer);
 
   while (run && faces(before, after)) {
     const index = openers.findLastIndex((opener) => opener.marks.data[0] === mark);

@@ -44,7 +44,8 @@ export class Markdown {
     if (!this.#plain.parentNode) {
       /** @type {Element} */
       let last = this.node;
-      while (last.lastElementChild && !last.matches(".line, td, h3, h4, h5, h6")) last = last.lastElementChild;
+      while (last.lastElementChild && !last.matches(".line, td, h3, h4, h5, h6"))
+        last = last.lastElementChild;
       const lineEnd = last.parentElement?.matches("code") ? /** @type {Text} */ (last.firstChild) : null;
       lineEnd?.deleteData(lineEnd.length - 1, 1);
       last.append(this.#plain);

@@ -36,7 +36,11 @@ const cacheShare = (state) => ratio(gauge(`cache_tokens{state="${state}"}`), gau
 /** @type {[title: string, format: (value: number) => string, lines: Record<string, Measure>][]} */
 const PLOTS = [
   ["Output tokens a second", figure, { generated: rate("generated_tokens_total") }],
-  ["Prompt tokens a second", figure, { computed: rate("computed_tokens_total"), cached: rate("cached_tokens_total") }],
+  [
+    "Prompt tokens a second",
+    figure,
+    { computed: rate("computed_tokens_total"), cached: rate("cached_tokens_total") },
+  ],
   ["Time to first token", duration, { mean: mean("time_to_first_token_seconds") }],
   ["Time between tokens", duration, { mean: mean("time_between_tokens_seconds") }],
   ["Cache use", percent, { running: cacheShare("held"), "kept for reuse": cacheShare("cached") }],
@@ -67,13 +71,16 @@ async function watch(plots) {
   for (;;) {
     const now = { values: document.hidden ? new Map() : await read(), seconds: performance.now() / 1000 };
     for (const [i, [, , lines]] of PLOTS.entries())
-      plots[i].add(now.seconds, Object.values(lines).map((measure) => measure(now, before ?? now)));
+      plots[i].add(
+        now.seconds,
+        Object.values(lines).map((measure) => measure(now, before ?? now)),
+      );
     before = now;
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
   }
 }
 
-/** Each value by its name and labels; none if the server gives none. @returns {Promise<Map<string, number>>} */
+/** Values by name and labels; none on a failure. @returns {Promise<Map<string, number>>} */
 async function read() {
   const state = find("#metrics-state", HTMLElement);
   try {

@@ -21,19 +21,30 @@ export class Plot {
       const key = element("li", { className: `series-${i}` }, [`${name} `, value]);
       return { value, key, path: svg("path", { class: `series-${i}` }) };
     });
-    const chart = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" });
+    const chart = svg("svg", {
+      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+      preserveAspectRatio: "none",
+      "aria-hidden": "true",
+    });
     chart.append(...this.#lines.map((line) => line.path).reverse()); // the first on top
     this.node = element("section", { className: "plot" }, [
       element("h2", {}, [title]),
       this.#scale,
       chart,
-      element("ul", {}, this.#lines.map((line) => line.key)),
+      element(
+        "ul",
+        {},
+        this.#lines.map((line) => line.key),
+      ),
     ]);
   }
 
   /** @param {number} now in seconds @param {number[]} values one for each line */
   add(now, values) {
-    this.#points = [...this.#points.filter(({ seconds }) => now - seconds <= WINDOW_SECONDS), { seconds: now, values }];
+    this.#points = [
+      ...this.#points.filter(({ seconds }) => now - seconds <= WINDOW_SECONDS),
+      { seconds: now, values },
+    ];
     const highest = Math.max(0, ...this.#points.flatMap((point) => point.values).filter(Number.isFinite));
     const top = roundUp(highest || 1);
     this.#scale.textContent = highest ? this.#format(top) : "";

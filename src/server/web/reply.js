@@ -107,6 +107,9 @@ export class Reply {
     this.#title.textContent = "Reasoning";
     this.node.ariaBusy = "false";
     const summary = element("span", { className: "summary" }, [this.saved.summary]);
-    this.#footer.append(copyButton("Copy reply", () => this.saved.content), summary);
+    this.#footer.append(
+      copyButton("Copy reply", () => this.saved.content),
+      summary,
+    );
   }
 }

@@ -20,5 +20,7 @@ export function setUpSettings() {
 /** @returns {{ system?: string } & Record<string, string | number>} */
 export function settings() {
   const filled = fields.filter((field) => field.value.trim());
-  return Object.fromEntries(filled.map(({ name, type, value }) => [name, type === "number" ? Number(value) : value]));
+  return Object.fromEntries(
+    filled.map(({ name, type, value }) => [name, type === "number" ? Number(value) : value]),
+  );
 }

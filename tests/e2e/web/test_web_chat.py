@@ -184,7 +184,7 @@ def test_plots_show_gauges_and_means_and_survive_a_restart(tab, model):
     tab.page.reload()
     expect(tab.reading("Cache use")).to_have_text(["25%", "12.5%"])
     expect(tab.reading("Time to first token")).to_have_text("150 ms")
-    expect(tab.page.locator(".plot", has_text="Cache use").locator("path").first).to_have_attribute(
+    expect(tab.page.locator(".plot", has_text="Cache use").locator("path.series-0")).to_have_attribute(
         "d",
         re.compile(r"L240.0 30.0$"),  # now, and half way up a scale of 50%
     )
