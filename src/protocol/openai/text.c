@@ -8,7 +8,11 @@
 #include "protocol/openai/listing.h"
 #include "protocol/openai/refusals.h"
 
-enum { DEFAULT_MAX_TOKENS = 16, MAX_ALL_CHOICES = 2048, MAX_ALL_BIASES = 1 << 20 /* each prompt has its own copy */ };
+enum {
+    DEFAULT_MAX_TOKENS = 16,
+    MAX_ALL_CHOICES = 2048,
+    MAX_ALL_BIASES = 1 << 20 /* each prompt has its own copy */
+};
 
 struct text_completion {
     struct completion c;
