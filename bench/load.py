@@ -97,6 +97,11 @@ def summarise(trials: list[Trial]) -> dict[str, float]:
     }
 
 
+def peer_features(log: Path) -> str:
+    """What llama-server was compiled to use. A build without AVX2 is a weak peer on any recent x86."""
+    return " ".join(re.findall(r"(?:: |\| )([A-Z0-9_]+) = 1", log.read_text(errors="replace"))) or "unknown"
+
+
 def measure(quantize: str, gguf: Path, clients: int, options: argparse.Namespace) -> Record:
     commands = server_commands(quantize, gguf, clients, options)
     names, words = list(commands), word_ids(options.smollm2)
@@ -111,8 +116,10 @@ def measure(quantize: str, gguf: Path, clients: int, options: argparse.Namespace
             with serving(commands[name], ready_path, options.work / "server.log") as port:
                 run_clients(port, clients, warm_up, WARM_UP_TOKENS)
                 trials[name].append(run_clients(port, clients, prompts[clients:], options.generate))
+            if name == PEER:
+                features = peer_features(options.work / "server.log")
     ours, plain, flash = (summarise(trials[name]) for name in (CAIRN, PEER, PEER_FLASH))
-    row: Record = {"quantize": quantize, "clients": clients}
+    row: Record = {"quantize": quantize, "clients": clients, "peer_features": features}
     row |= {key: compared(ours[key], better(plain[key], flash[key])) for key, (_, better) in FIGURES.items()}
     return row | {"rounds": {name: [asdict(trial) for trial in own] for name, own in trials.items()}}
 
@@ -126,7 +133,7 @@ def markdown(results: Record) -> str:
         figures = [figure(row[key][column]) for key in FIGURES for column in (CAIRN, PEER, "ratio")]
         lines.append([WEIGHTS[row["quantize"]], str(row["clients"]), *figures])
     heading = (
-        "{cpu}, {threads} threads; llama-server {peer_version}. "
+        "{cpu}, {threads} threads; llama-server {peer_version}, built with {load[0][peer_features]}. "
         "SmolLM2, {prompt} tokens in and {generate} out; "
         "{requests} requests from each client in each of {rounds} rounds.\n\n"
     )
