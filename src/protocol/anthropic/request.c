@@ -7,9 +7,9 @@
 static const char *const translated[] = {"system", "tool_choice", "thinking", NULL};
 
 static const struct refusal refusals[] = {
+    {"thread", NULL, "send the whole conversation"}, /* first, as explain_refused_thread expects */
     {"container", NULL, "cairn runs no code"},
     {"compaction", NULL, "compact the history in the client"},
-    {"thread", NULL, "send the whole conversation"},
     {"resumption", NULL, "send the whole conversation"},
     {0},
 };
@@ -199,6 +199,17 @@ static void read_body(struct anthropic_reader *r, bool to_count, struct anthropi
     read_context_edits(r);
 }
 
+/* The SDK's tool runner asks the server to hold its conversation. Given this code, it does without. */
+static void explain_refused_thread(struct exchange *x, const struct error *err)
+{
+    const struct fault fault = fault_from_error(err, NULL);
+    json_t *reply = fault_as_json(&fault, x->dialect, x->request_id);
+    json_object_set_new(json_object_get(reply, "error"), "details",
+                        json_pack("{s:s}", "error_code", "thread_unsupported_request"));
+    buffer_truncate(&x->out, 0);
+    wire_add_json(&x->out, reply);
+}
+
 bool anthropic_read(struct exchange *x, const struct exchange_input *input, int *n_tokens,
                     struct anthropic_options *options)
 {
@@ -216,6 +227,8 @@ bool anthropic_read(struct exchange *x, const struct exchange_input *input, int 
     }
     if (!ok)
         exchange_refuse_error(x, &err, body, WORDING_MESSAGES);
+    if (json_member(body, "thread"))
+        explain_refused_thread(x, &err);
     json_decref(body);
     return ok;
 }
