@@ -108,18 +108,36 @@ static const uint64_t *find_mask(struct constraint *c, struct matcher *m)
     return found->bits;
 }
 
+/* Outside strings most words of a mask are all zeros. This loop has no branch, so that compilers vectorise
+ * it. */
+static void forbid_word(float *restrict logits, float *restrict highest)
+{
+    for (int i = 0; i < 64; i++) {
+        highest[i] = MAX(logits[i], highest[i]);
+        logits[i] = -INFINITY;
+    }
+}
+
 /* Returns the highest logit that it forbade. */
 static float apply_mask(const uint64_t *mask, float *logits, int n)
 {
-    float highest = -INFINITY;
+    float highest = -INFINITY, lanes[64];
+    for (int i = 0; i < 64; i++)
+        lanes[i] = -INFINITY;
     for (int first = 0; first < n; first += 64) {
-        const uint64_t in_range = n - first < 64 ? ((uint64_t)1 << (n - first)) - 1 : UINT64_MAX;
-        for (uint64_t rest = ~mask[first / 64] & in_range; rest; rest &= rest - 1) {
+        uint64_t rest = ~mask[first / 64] & (n - first < 64 ? ((uint64_t)1 << (n - first)) - 1 : UINT64_MAX);
+        if (rest == UINT64_MAX) {
+            forbid_word(logits + first, lanes);
+            continue;
+        }
+        for (; rest; rest &= rest - 1) {
             float *logit = &logits[first + __builtin_ctzll(rest)];
-            highest = MAX(highest, *logit);
+            highest = MAX(*logit, highest);
             *logit = -INFINITY;
         }
     }
+    for (int i = 0; i < 64; i++)
+        highest = MAX(lanes[i], highest);
     return highest;
 }
 

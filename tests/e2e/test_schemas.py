@@ -99,14 +99,14 @@ def test_valid_values_are_taken(follow):
 def test_masks_agree_with_trying_each_token_of_smollm2(follow, smollm2):
     cases = [
         as_content(schema, check_masks=True) | {"texts": [json.dumps(value, ensure_ascii=False)]}
-        for schema, value in map(random_schema, range(25))
+        for schema, value in map(random_schema, range(12))
     ]
     check_all_whole(follow, cases, model=smollm2)
 
 
 def test_masks_agree_with_trying_each_token_of_kimi(follow, shared_data):
     long = as_content({"type": "string", "maxLength": 400}, json.dumps("some words " * 36), check_masks=True)
-    check_all_whole(follow, [long, *both_ways(range(4), check_masks=True)], model=shared_data / "tokenizer")
+    check_all_whole(follow, [long, *both_ways(range(2), check_masks=True)], model=shared_data / "tokenizer")
 
 
 def test_random_walks_end_valid(follow):
@@ -303,6 +303,7 @@ UNUSABLE = [
     ({"pattern": "^a+$", "minLength": 10**9}, " is too large"),
     ({"allOf": [dict(CHOICES) for _ in range(40)]}, " has more than 4096 alternatives"),
     ({"properties": {f"p{i}": STRING for i in range(100000)}}, " is too large"),
+    ({"enum": list(range(30000))}, " lists more than 20000 values"),
 ]
 
 

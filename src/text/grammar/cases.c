@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 #include "text/grammar/compiler.h"
 
-enum { MAX_CASES = 4096, MAX_CHAIN = 100 };
+enum { MAX_CASES = 4096, MAX_VARIANTS = 20000, MAX_CHAIN = 100 };
 
 static void schemas_append(struct schemas *set, const json_t *schema)
 {
@@ -146,7 +146,7 @@ static void demand(struct schema_compiler *c, struct cases *cases, const json_t 
     exclude(c, cases, json_member(schema, "not"));
     const json_t *ref = json_member(schema, "$ref"), *all_of = json_member(schema, "allOf");
     if (ref)
-        demand(c, cases, keywords_follow(c, ref), &chain);
+        demand(c, cases, compiler_follow(c, ref), &chain);
     for (size_t i = 0; i < json_array_size(all_of); i++)
         demand(c, cases, json_array_get(all_of, i), &chain);
     /* OpenAPI's property that tells the branches apart does so only if it is written, even where it has a
@@ -172,6 +172,8 @@ static struct cases cases_of(struct schema_compiler *c, const struct schemas *se
 
 static void add_variant(struct schema_compiler *c, struct variants *out, struct variant v)
 {
+    if (out->count == MAX_VARIANTS)
+        compiler_fail(c, ERR_UNSUPPORTED, NULL, " lists more than %d values for one place", MAX_VARIANTS);
     if (!compiler_spend(c, 4) || !variant_survives(c, &v))
         return;
     out->all = xgrow(out->all, &out->capacity, out->count + 1, sizeof *out->all);

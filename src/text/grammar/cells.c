@@ -60,14 +60,16 @@ static uint64_t mix(uint64_t digest, uint64_t word)
 
 static uint64_t digest_item(struct matcher *m, const struct item *item);
 
-static uint64_t digest_cell(struct matcher *m, int32_t at)
+/* The order of a list means nothing, so its digest is a sum. */
+static uint64_t digest_cell(struct matcher *m, int32_t first)
 {
-    struct cell *cell = &m->cells[at];
-    if (at <= ROOT_CALL)
-        return (uint64_t)at;
-    if (!cell->digest)
-        cell->digest = mix(digest_item(m, &cell->item), digest_cell(m, cell->next));
-    return cell->digest;
+    if (first <= ROOT_CALL)
+        return (uint64_t)first;
+    uint64_t sum = 0;
+    int32_t at = first;
+    for (; at != NO_CELL && !m->cells[at].digest; at = m->cells[at].next)
+        sum += digest_item(m, &m->cells[at].item);
+    return m->cells[first].digest = sum + m->cells[at].digest;
 }
 
 static uint64_t digest_item(struct matcher *m, const struct item *item)

@@ -46,11 +46,11 @@ struct schema_compiler {
     size_t n_pending, pending_capacity;
 };
 
-#define FOR_SCHEMAS(schema, set)                                 \
-    for (const json_t *schema, *const *schema##_at = (set)->all; \
+#define FOR_SCHEMAS(schema, set)                                   \
+    for (const json_t *(schema), *const *schema##_at = (set)->all; \
          schema##_at && schema##_at < (set)->all + (set)->count && ((schema) = *schema##_at); schema##_at++)
 
-/* keywords.c: reading one schema, and failing */
+/* compiler.c: failures, work, and places in the schema */
 
 /* `where` is a value inside the schema at hand, which the message names by its path, or NULL for the whole.
  */
@@ -60,10 +60,12 @@ void compiler_cannot(struct schema_compiler *c, const json_t *where, const char 
                      const char *problem);                   /* unless best_effort */
 bool compiler_spend(struct schema_compiler *c, size_t work); /* returns `ok` */
 const json_t *compiler_keep(struct schema_compiler *c, json_t *made);
+const json_t *compiler_follow(struct schema_compiler *c, const json_t *ref);
+
+/* keywords.c */
 
 bool keywords_check(struct schema_compiler *c, const json_t *schema);
 bool keywords_are_simple(const json_t *schema); /* no more than type, enum and const */
-const json_t *keywords_follow(struct schema_compiler *c, const json_t *ref);
 bool keywords_list_value(struct schema_compiler *c, const json_t *schema,
                          const json_t *value); /* enum and const agree */
 

@@ -100,7 +100,7 @@ static bool misses(struct schema_compiler *c, const struct variant *v, const jso
         return true;
     const json_t *ref = json_member(schema, "$ref");
     const json_t *any_of = json_member(schema, "anyOf"), *one_of = json_member(schema, "oneOf");
-    return (ref && misses(c, v, keywords_follow(c, ref), depth)) ||
+    return (ref && misses(c, v, compiler_follow(c, ref), depth)) ||
            count_missed(c, v, json_member(schema, "allOf"), depth) > 0 ||
            (any_of && count_missed(c, v, any_of, depth) == json_array_size(any_of)) ||
            (one_of && count_missed(c, v, one_of, depth) == json_array_size(one_of)) ||
@@ -122,7 +122,8 @@ bool variant_survives(struct schema_compiler *c, const struct variant *v)
     FOR_SCHEMAS (schema, &v->of->excluded) {
         if (misses(c, v, schema, 0))
             continue;
-        if (obeys(v, schema) && !c->best_effort)
+        /* Careless schemas write oneOf for branches that overlap, and mean anyOf. */
+        if (obeys(v, schema) && (!c->best_effort || json_object_size(schema) == 0))
             return false;
         compiler_cannot(c, schema, "",
                         "is ruled out by oneOf or not, and cairn cannot tell its values from the allowed "

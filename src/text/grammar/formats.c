@@ -13,8 +13,8 @@
 #define COUNT "\\d{1,9}"
 #define HOURS "T(" COUNT "H(" COUNT "M(" COUNT "S)?)?|" COUNT "M(" COUNT "S)?|" COUNT "S)"
 #define DAYS "(" COUNT "Y(" COUNT "M(" COUNT "D)?)?|" COUNT "M(" COUNT "D)?|" COUNT "D)"
-#define LABEL "[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?"
-#define ATOM "[A-Za-z0-9_%+'-]{1,24}"
+#define LABEL "[A-Za-z0-9]([A-Za-z0-9-]{0,38}[A-Za-z0-9])?"
+#define ATOM "[A-Za-z0-9_%+'-]+"
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
 #define HEX "[0-9a-fA-F]"
 #define GROUP HEX "{1,4}"
@@ -31,7 +31,7 @@ static const struct {
     {"time", "^" TIME "$"},
     {"date-time", "^" DATE "T" TIME "$"},
     {"duration", "^P(" DAYS "(" HOURS ")?|" HOURS "|" COUNT "W)$"},
-    {"email", "^" ATOM "(\\." ATOM "){0,3}@(" LABEL "\\.){1,3}[A-Za-z]{2,12}$"},
+    {"email", "^(?=[^@]{1,64}@)" ATOM "(\\." ATOM ")*@(" LABEL "\\.){1,4}[A-Za-z]{2,18}$"},
     {"hostname", "^" LABEL "(\\." LABEL "){0,5}$"},
     {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
     {"ipv6", "^(" GROUP "(:" GROUP "){7}|" GROUPS(3) "::" GROUPS(2) "|" GROUPS(1) "::" GROUPS(4) ")$"},

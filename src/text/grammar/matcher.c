@@ -176,6 +176,7 @@ static void go_on_in_record(struct matcher *m, const struct rule *r, struct item
 
 static void go_on_in_string(struct matcher *m, const struct string_rule *r, struct item item)
 {
+    m->symbols = UINT64_MAX;
     item_add(m, item);
     if (r->style != STRING_RAW)
         return;
@@ -194,6 +195,7 @@ static void go_on(struct matcher *m, struct item item)
         if (item.count == (int32_t)r->parts.count) {
             finish(m, item.call);
         } else if (r->kind == RULE_LITERAL) {
+            m->symbols |= (uint64_t)1 << r->parts.ids[item.count] % 64;
             item_add(m, item);
         } else {
             const int part = r->parts.ids[item.count++];
@@ -209,6 +211,7 @@ static void go_on(struct matcher *m, struct item item)
         break;
     case RULE_FREE:
     case RULE_NUMBER:
+        m->symbols = UINT64_MAX;
         item_add(m, item);
         if (r->kind == RULE_FREE || number_may_end(r->number, &item.number))
             finish(m, item.call);
@@ -263,13 +266,14 @@ bool matcher_try(struct matcher *m, const struct position *from, int symbol, str
     m->n_items = from->end;
     m->n_cells = from->n_cells;
     m->is_complete = false;
+    m->symbols = 0;
     m->step++;
-    for (size_t i = from->first; i < from->end; i++) {
+    for (size_t i = from->first; i < from->end && from->symbols >> symbol % 64 & 1; i++) {
         struct item item = m->items[i];
         if (take(m, &item, symbol))
             go_on(m, item);
     }
-    *to = (struct position){from->end, m->n_items, m->n_cells, m->is_complete};
+    *to = (struct position){from->end, m->n_items, m->n_cells, m->symbols, m->is_complete};
     return to->first < to->end || to->is_complete;
 }
 
@@ -277,7 +281,7 @@ void matcher_accept(struct matcher *m, int symbol)
 {
     struct position next;
     matcher_try(m, &m->now, symbol, &next);
-    m->now = (struct position){0, next.end - next.first, next.n_cells, next.is_complete};
+    m->now = (struct position){0, next.end - next.first, next.n_cells, next.symbols, next.is_complete};
     if (m->now.end > 0)
         memmove(m->items, m->items + next.first, m->now.end * sizeof *m->items);
     cells_collect(m);
@@ -289,7 +293,7 @@ void matcher_init(struct matcher *m, const struct grammar *g, int root)
     while (m->n_cells <= ROOT_CALL)
         cell_add(m, (struct item){0}, NO_CELL);
     go_on(m, (struct item){.rule = root, .call = ROOT_CALL});
-    m->now = (struct position){0, m->n_items, m->n_cells, m->is_complete};
+    m->now = (struct position){0, m->n_items, m->n_cells, m->symbols, m->is_complete};
 }
 
 void matcher_free(struct matcher *m)
@@ -313,7 +317,7 @@ struct position matcher_split_plain(struct matcher *m, int *room)
         if (its_room < 0 || (r->string && r->string->is_distinct))
             item_add(m, item);
     }
-    return (struct position){m->now.end, m->n_items, m->now.n_cells, false};
+    return (struct position){m->now.end, m->n_items, m->now.n_cells, m->now.symbols, false};
 }
 
 int matcher_ways_out(const struct matcher *m, uint8_t bytes[2])

@@ -36,6 +36,7 @@ struct item {
 struct position {
     size_t first, end; /* its items */
     size_t n_cells;
+    uint64_t symbols; /* no item takes symbol s unless bit s % 64 is set */
     bool is_complete; /* the whole grammar has matched */
 };
 
@@ -48,6 +49,7 @@ struct matcher {
     size_t n_cells, cells_capacity, n_cells_kept;
     struct entry *entries; /* for each rule, its latest call */
     uint64_t step;         /* a number for the position being made */
+    uint64_t symbols;
     bool is_complete;
 };
 

@@ -107,8 +107,8 @@ static int kimi_calls(struct builder *b)
 {
     struct grammar *g = b->g;
     const int digit = grammar_add(g, (struct rule){.kind = RULE_CHOICE});
-    for (char c = '0'; c <= '9'; c++) {
-        const int literal = grammar_literal(g, &c, 1);
+    for (const char *c = "0123456789"; *c; c++) {
+        const int literal = grammar_literal(g, c, 1);
         id_list_add(&g->rules[digit].parts, literal);
     }
     const int index =
