@@ -282,6 +282,11 @@ def test_long_and_ambiguous_values(check):
     check(json_format(array({"type": "object"})), [many + END], [many.replace("key 59", "key 0") + END])
 
 
+def test_a_wide_recursive_union(check):
+    schema = {"oneOf": [record("t", t={"const": i}, next=NODE) for i in range(100)]}
+    check(json_format(schema), ['{"next":{"t":99},"t":0}' + END], ['{"t":100}' + END])
+
+
 CHOICES = {"anyOf": [{"minimum": 0}, {"maximum": 9}]}
 UNUSABLE = [
     (record(a={"type": "text"}), ".properties.a.type must be one of"),

@@ -66,6 +66,7 @@ const json_t *compiler_follow(struct schema_compiler *c, const json_t *ref);
 
 bool keywords_check(struct schema_compiler *c, const json_t *schema);
 bool keywords_are_simple(const json_t *schema); /* no more than type, enum and const */
+bool keywords_only_refer(const json_t *schema); /* a $ref, with nothing but notes beside it */
 bool keywords_list_value(struct schema_compiler *c, const json_t *schema,
                          const json_t *value); /* enum and const agree */
 

@@ -186,6 +186,16 @@ bool keywords_are_simple(const json_t *schema)
     return true;
 }
 
+bool keywords_only_refer(const json_t *schema)
+{
+    if (!json_is_string(json_member(schema, "$ref")))
+        return false;
+    int n = 0;
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        n += json_object_get(schema, keywords[i].name) != NULL;
+    return n == 1;
+}
+
 static bool has_shape(const json_t *value, enum shape shape);
 
 static bool all_have_shape(const json_t *values, enum shape shape)

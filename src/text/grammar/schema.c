@@ -36,6 +36,9 @@ void schema_compiler_free(struct schema_compiler *c)
 
 int rule_for_set(struct schema_compiler *c, struct schemas set, enum schema_form form)
 {
+    for (size_t i = 0; i < set.count; i++) /* all references to one place share its rule */
+        if (keywords_only_refer(set.all[i]))
+            set.all[i] = compiler_follow(c, json_member(set.all[i], "$ref"));
     struct buffer key = {0};
     buffer_printf(&key, "%d", form);
     FOR_SCHEMAS (schema, &set)
