@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "engine/picture.h"
 #include "engine/sampler.h"
 
 enum { MAX_TOP_LOGPROBS = 20 };
@@ -33,6 +34,8 @@ struct job {
      * tools, and after each of the client's messages, but not after notes that the format adds. */
     const int32_t *message_ends;
     int n_message_ends;
+    const struct picture *pictures; /* in order */
+    int n_pictures;
     const char *salt; /* optional; jobs share cached prefixes only if their salts are equal */
     size_t salt_length;
 

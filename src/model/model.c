@@ -91,6 +91,7 @@ static struct model *from_config(const json_t *json, struct error *err)
 
     struct model *m = xcalloc(1, family->model_bytes);
     m->family = family;
+    m->no_vision = "this model reads only text";
     m->prefix = nested ? "language_model." : "";
     m->vocab_size = config_size(&config, "vocab_size", REQUIRED, MAX_VOCABULARY);
     m->width = config_size(&config, "hidden_size", REQUIRED, MAX_WIDTH / 8);

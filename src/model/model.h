@@ -7,6 +7,7 @@
 #include "backend/ops.h"
 #include "base/buffer.h"
 #include "base/json.h"
+#include "model/vision/vision.h"
 #include "model/weights.h"
 
 enum cache_kind {
@@ -43,6 +44,9 @@ struct model {
     struct cache_part *cache;
     size_t n_cache_parts, cache_capacity;
 
+    struct vision *vision; /* NULL if it reads no images, */
+    const char *no_vision; /* for this reason */
+
     const struct weight *embedding, *head;
     struct residual_site output;
     struct layer_sites {
@@ -52,7 +56,8 @@ struct model {
 
 struct model_options {
     bool random_weights; /* nothing but config.json is read */
-    bool quantized;      /* so a tied head cannot share the embedding's values */
+    bool with_images;
+    bool quantized; /* so a tied head cannot share the embedding's values */
 };
 
 struct model *model_open(const char *folder, struct model_options options, struct error *err);

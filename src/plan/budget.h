@@ -21,6 +21,7 @@ struct budget_wishes {
     int n_sequences;         /* at most, running at once */
     bool keeps_prefixes;     /* of many conversations, and not only of those that run */
     bool uses_disk;          /* for prefixes */
+    int picture_patches;     /* at most, in one picture */
     int cache_tokens;        /* at most, in all pages; 0 for no wish */
     uint64_t snapshot_bytes; /* likewise, in the slots beyond one for each sequence */
 };
@@ -36,7 +37,8 @@ struct budget {
     uint64_t transfer_bytes; /* of one batch on its way to or from the disk */
     uint64_t page_bytes, slot_bytes;
     int n_pages, n_slots;
-    int context_tokens; /* the longest sequence, which leaves one page to copy from */
+    int picture_patches; /* in the largest picture */
+    int context_tokens;  /* the longest sequence, which leaves one page to copy from */
 };
 
 /* Lowers the wishes as far as it must. Fails if not even one short sequence fits. This loads the model's

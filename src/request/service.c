@@ -129,8 +129,9 @@ static bool plan_memory(struct service *s, const struct service_options *o, stru
 static struct service *open_folder(const char *folder, const struct service_options *options,
                                    struct error *err)
 {
-    const struct model_options model_options = {options->random_weights,
-                                                options->device.quantization != QUANTIZE_NONE};
+    const struct model_options model_options = {.random_weights = options->random_weights,
+                                                .with_images = options->with_images,
+                                                .quantized = options->device.quantization != QUANTIZE_NONE};
     struct service *s = xcalloc(1, sizeof *s);
     s->engine_options = options->engine;
     s->engine_options.cache_dir = options->engine.cache_dir ? xstrdup(options->engine.cache_dir) : NULL;

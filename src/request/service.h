@@ -13,6 +13,7 @@ struct service_options {
     struct device_options device;
     const char *revision;
     bool random_weights;
+    bool with_images;      /* the vision tower is loaded, if there is one */
     bool ids_only;         /* nothing but config.json and the weights is fetched or read */
     uint64_t memory_bytes; /* 0 for most of what the machine can spare */
     int context_tokens;    /* 0 for the model's */
