@@ -331,7 +331,7 @@ def test_a_plain_request_has_no_grammar(follow):
 
 
 TOOLS = {"tools": [tool("run", record("n", n=INTEGER, s=STRING)), tool("rest", record())]}
-RUN, REST = call(argument("n", "number", "1")), call("", "rest", 2)
+RUN, REST = call(argument("n", "number", "1")), call("", "rest")
 OBJECT = {"response_format": {"type": "json_object"}}
 
 
@@ -346,7 +346,11 @@ def test_kimi_calls(check):
         call(argument("x", "number", "1"), "rest"),
         "",
     ]
-    check(TOOLS, ["any text" + END, calls(raw, REST, content="Sure.")], [calls(body) for body in wrong])
+    check(
+        TOOLS,
+        ["any text" + END, calls(raw, call("", "rest", 2), content="Sure.")],
+        [calls(body) for body in wrong],
+    )
     check(TOOLS | {"tool_choice": "required"}, [calls(REST)], [END, "text" + END])
     check(
         TOOLS | {"tool_choice": {"type": "function", "function": {"name": "run"}}},
@@ -354,8 +358,13 @@ def test_kimi_calls(check):
         [calls(REST)],
     )
     check(TOOLS | {"tool_choice": "none"}, ["text" + END], [calls(RUN)])
-    check(TOOLS | {"parallel_tool_calls": False}, [calls(RUN)], [calls(RUN, REST)])
+    check(TOOLS | {"parallel_tool_calls": False}, [calls(RUN)], [calls(RUN, call("", "rest", 2))])
     check(TOOLS | OBJECT, ['{"a": 1}' + END, calls(RUN)], ["text" + END, "[]" + END, END])
+
+
+def test_kimi_calls_are_numbered_as_the_next_prompt_will_be(check):
+    numbered = [call("", "rest", i) for i in range(1, 21)]
+    check(TOOLS, [calls(*numbered)], [calls(numbered[1]), calls(numbered[0], numbered[0])])
 
 
 def test_kimi_reasoning_is_free_and_ends_in_one_way(check):

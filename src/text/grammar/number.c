@@ -87,6 +87,16 @@ struct number_range number_range_all(bool is_integer)
                                  .is_integer = is_integer};
 }
 
+struct number_range number_range_between(int first, int last)
+{
+    return (struct number_range){.min = first * ONE,
+                                 .max = last * ONE,
+                                 .step = ONE,
+                                 .rough_min = first,
+                                 .rough_max = last,
+                                 .is_integer = true};
+}
+
 /* An upper bound is a lower bound on the negated number. */
 void number_range_bound(struct number_range *r, const json_t *bound, bool is_upper, bool is_exclusive)
 {

@@ -19,6 +19,7 @@ struct number_range {
 };
 
 struct number_range number_range_all(bool is_integer);
+struct number_range number_range_between(int first, int last); /* of integers */
 
 /* These narrow a range by a JSON number. The second is false if it cannot. */
 void number_range_bound(struct number_range *r, const json_t *bound, bool is_upper, bool is_exclusive);

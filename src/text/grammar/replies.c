@@ -7,7 +7,7 @@
 #include "text/grammar/schema.h"
 #include "text/json_writer.h"
 
-enum { MAX_GAP = 2, MAX_INDEX_DIGITS = 3 };
+enum { MAX_GAP = 2, N_NUMBERED_CALLS = 16, MAX_CALL_INDEX = 999 };
 
 /* Whatever the reply's parser could take for a call must go the way of calls. */
 static const char start_of_bare_call[] = "^[ \\t\\r\\n]*\\{[^:]*\"(name|type|parameters)\"";
@@ -17,6 +17,7 @@ struct builder {
     const struct tokenizer *tokenizer;
     const struct reply_rules *rules;
     struct schema_compiler *compiler;
+    struct id_list tools; /* pairs of rules: a quoted name, and its arguments */
     int open, close, sep; /* Kimi's marks, as rules */
     bool ok;
     struct error *err;
@@ -43,10 +44,8 @@ static int arguments_of(struct builder *b, const struct tool *tool, enum schema_
     return rule;
 }
 
-/* A tool's name and its closing quote, then `between`, then that tool's arguments. */
-static int any_tool(struct builder *b, int between, enum schema_form form)
+static void compile_tools(struct builder *b, enum schema_form form)
 {
-    struct rule tools = {.kind = RULE_CHOICE};
     for (size_t i = 0; i < b->rules->n_tools && b->ok && b->rules->choice != TOOLS_NONE; i++) {
         const struct tool *tool = &b->rules->tools[i];
         struct buffer name = {0};
@@ -57,11 +56,19 @@ static int any_tool(struct builder *b, int between, enum schema_form form)
         } else {
             json_add_string(&name, tool->name, strlen(tool->name));
         }
-        const int arguments = arguments_of(b, tool, form);
-        id_list_add(&tools.parts, IN_TURN(b->g, grammar_text(b->g, name.data), between, arguments));
+        id_list_add(&b->tools, grammar_text(b->g, name.data));
+        id_list_add(&b->tools, arguments_of(b, tool, form));
         buffer_free(&name);
     }
-    return grammar_add(b->g, tools);
+}
+
+/* A tool's name, then `between`, then that tool's arguments. */
+static int any_tool(struct builder *b, int between)
+{
+    struct rule choice = {.kind = RULE_CHOICE};
+    for (size_t i = 0; i < b->tools.count; i += 2)
+        id_list_add(&choice.parts, IN_TURN(b->g, b->tools.ids[i], between, b->tools.ids[i + 1]));
+    return grammar_add(b->g, choice);
 }
 
 static int json_content(struct builder *b)
@@ -103,21 +110,22 @@ static void start_kimi(struct builder *b)
     b->compiler = schema_compiler_new(g, &markup);
 }
 
+/* A call's index is its place, as the next prompt will write it, so that the cache serves that prompt. Only
+ * the first calls have a rule each; the rest share one, with any higher index. */
 static int kimi_calls(struct builder *b)
 {
     struct grammar *g = b->g;
-    const int digit = grammar_add(g, (struct rule){.kind = RULE_CHOICE});
-    for (const char *c = "0123456789"; *c; c++) {
-        const int literal = grammar_literal(g, c, 1);
-        id_list_add(&g->rules[digit].parts, literal);
+    compile_tools(b, FORM_MARKED_ARGUMENTS);
+    const int opening = IN_TURN(g, b->open, grammar_text(g, "call tool=")),
+              closing = tag(b, b->close, "call");
+    struct rule calls = {.kind = RULE_LIST, .min = 1, .max = most_calls(b), .separator = RULE_EMPTY};
+    for (int i = 1; i <= MIN(calls.max, N_NUMBERED_CALLS + 1); i++) {
+        const int number =
+            grammar_number(g, number_range_between(i, i <= N_NUMBERED_CALLS ? i : MAX_CALL_INDEX));
+        const int index = IN_TURN(g, grammar_text(g, " index=\""), number, tag(b, RULE_EMPTY, "\""));
+        id_list_add(&calls.parts, IN_TURN(g, opening, any_tool(b, index), closing));
     }
-    const int index =
-        IN_TURN(g, grammar_text(g, " index=\""), repeat(g, digit, 1, MAX_INDEX_DIGITS, RULE_EMPTY),
-                grammar_text(g, "\""), b->sep);
-    const int tool = any_tool(b, index, FORM_MARKED_ARGUMENTS);
-    const int call = IN_TURN(g, b->open, grammar_text(g, "call tool="), tool, tag(b, b->close, "call"));
-    return IN_TURN(g, tag(b, b->open, "tools"), repeat(g, call, 1, most_calls(b), RULE_EMPTY),
-                   tag(b, b->close, "tools"));
+    return IN_TURN(g, tag(b, b->open, "tools"), grammar_add(g, calls), tag(b, b->close, "tools"));
 }
 
 static int kimi_reply(struct builder *b)
@@ -157,9 +165,9 @@ static int gap(struct grammar *g)
 static int json_call(struct builder *b, const char *quoted_key)
 {
     struct grammar *g = b->g;
+    compile_tools(b, FORM_JSON_ARGUMENTS);
     const int colon = grammar_spaced(g, ':');
-    const int tool = any_tool(b, IN_TURN(g, grammar_spaced(g, ','), grammar_text(g, quoted_key), colon),
-                              FORM_JSON_ARGUMENTS);
+    const int tool = any_tool(b, IN_TURN(g, grammar_spaced(g, ','), grammar_text(g, quoted_key), colon));
     return IN_TURN(g, grammar_text(g, "{\"name\""), colon, tool, grammar_text(g, "}"));
 }
 
@@ -206,6 +214,7 @@ int reply_grammar(struct grammar *g, const struct tokenizer *tokenizer, const st
     struct builder b = {.g = g, .tokenizer = tokenizer, .rules = rules, .ok = true, .err = err};
     const int root = rules->syntax == CALLS_KIMI ? kimi_reply(&b) : templated_reply(&b);
     schema_compiler_free(b.compiler);
+    id_list_free(&b.tools);
     grammar_settle(g);
     if (b.ok && !g->rules[root].is_viable)
         b.ok = error_set(err, ERR_INVALID, "tool_choice requires a call, but no tool is declared");
