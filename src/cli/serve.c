@@ -11,7 +11,7 @@
 #include "cli/model_flags.h"
 #include "server/server.h"
 
-enum { DEFAULT_PORT = 8080, DEFAULT_BODY_BYTES = 128 << 20, DAY_S = 86400 };
+enum { DEFAULT_PORT = 8080, DEFAULT_BODY_BYTES = 128 << 20, DEFAULT_FETCH_BYTES = 64 << 20, DAY_S = 86400 };
 
 static const struct flag serve_flags[] = {
     {"host", "ADDRESS", "where to listen (default: 127.0.0.1)"},
@@ -25,6 +25,9 @@ static const struct flag serve_flags[] = {
     {"model-name", "NAME", "what clients see (default: the hub name or the folder's)"},
     {"max-body", "SIZE", "the largest request body (default: 128M)"},
     {"request-memory", "SIZE", "for requests being read (default: up to an eighth of the memory)"},
+    {"fetch-hosts", "LIST", "hosts from which a request's URLs are fetched (default: none)"},
+    {"fetch-size", "SIZE", "the most that one request may fetch (default: 64M)"},
+    {"fetch-timeout", "X", "seconds that one request may spend fetching (default: 20)"},
     {"keep-alive", "X", "seconds of silence before a stream gets an empty event (default: 10)"},
     {"idle-timeout", "X", "seconds that a client may neither send nor read (default: 75)"},
     {"drain-timeout", "X", "seconds for replies to finish after SIGTERM (default: 25)"},
@@ -72,6 +75,8 @@ static void read_limits(struct server_options *o, const struct json_fields *f)
     o->service = service_options_read_serving(f);
     o->http.max_body_bytes = json_field_size(f, "max_body", DEFAULT_BODY_BYTES);
     o->request_bytes = json_field_size(f, "request_memory", 0);
+    o->fetch.most_bytes = json_field_size(f, "fetch_size", DEFAULT_FETCH_BYTES);
+    o->fetch.timeout_s = json_field_number(f, "fetch_timeout", 20, 0.1, DAY_S);
     o->keep_alive_s = json_field_number(f, "keep_alive", 10, 0.01, DAY_S);
     o->http.idle_s = json_field_number(f, "idle_timeout", 75, 0.1, DAY_S);
     o->drain_s = json_field_number(f, "drain_timeout", 25, 0, DAY_S);
@@ -89,7 +94,8 @@ static bool read_access(struct server_options *o, const struct arguments *args, 
                                 .origins = flag_text(args, "allow-origin"),
                                 .hosts = flag_text(args, "allow-host"),
                                 .own_host = host};
-    if (!access_check_settings(&o->access, err) ||
+    o->fetch.hosts = flag_text(args, "fetch-hosts");
+    if (!access_check_settings(&o->access, err) || !fetch_check_rules(&o->fetch, err) ||
         !address_resolve(&o->http.address, host ? host : "127.0.0.1", port, err))
         return false;
 

@@ -30,7 +30,7 @@ struct http_client {
     struct error *err;
     bool refused, stalled, dropped; /* why a callback ended it */
     size_t unwanted_bytes;
-    double heard_s;
+    double started_s, heard_s;
     char detail[CURL_ERROR_SIZE];
 };
 
@@ -163,6 +163,13 @@ static struct curl_slist *add_line(struct curl_slist *lines, char *line)
     return lines;
 }
 
+/* 0 for no limit. libcurl may give up a millisecond early, so it gets a little more. */
+static long milliseconds_left(const struct http_client *c)
+{
+    const double left_s = c->started_s + c->request->total_s - clock_seconds();
+    return c->request->total_s > 0 ? (long)(MAX(left_s, 0) * 1000) + 5 : 0;
+}
+
 static CURLcode exchange(struct http_client *c, const char *url, const char *origin)
 {
     /* The range is a plain header, since libcurl's own resuming fails where a server ignores it. */
@@ -178,6 +185,7 @@ static CURLcode exchange(struct http_client *c, const char *url, const char *ori
 
     curl_easy_setopt(c->curl, CURLOPT_PROXY, proxy);
     curl_easy_setopt(c->curl, CURLOPT_URL, url);
+    curl_easy_setopt(c->curl, CURLOPT_TIMEOUT_MS, milliseconds_left(c));
     curl_easy_setopt(c->curl, CURLOPT_HTTPHEADER, lines);
     curl_easy_setopt(c->curl, c->request->head ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
     c->refused = c->stalled = c->dropped = false;
@@ -213,6 +221,7 @@ enum http_outcome http_send(struct http_client *c, const struct http_request *re
 {
     c->request = request;
     c->err = err;
+    c->started_s = clock_seconds();
     json_object_clear(c->reply.headers);
     enum http_outcome outcome = HTTP_FAILED;
     char *url = xstrdup(request->url);
@@ -221,6 +230,8 @@ enum http_outcome http_send(struct http_client *c, const struct http_request *re
         if (!origin || hops > MAX_REDIRECTS) {
             error_set(err, ERR_IO, "the request led to %s",
                       origin ? "too many redirects" : "a URL that is neither http nor https");
+            outcome = HTTP_FAILED;
+        } else if (request->may_visit && !request->may_visit(request->context, url, origin, err)) {
             outcome = HTTP_FAILED;
         } else if ((outcome = judge(c, exchange(c, url, origin), origin)) == HTTP_DONE) {
             curl_easy_getinfo(c->curl, CURLINFO_REDIRECT_URL, &next);

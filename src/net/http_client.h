@@ -23,8 +23,11 @@ struct http_reply {
 
 struct http_request {
     const char *url;
-    bool head;     /* asks for the headers alone */
-    uint64_t from; /* unless 0, asks for the bytes from here on; the server may ignore that */
+    bool head;      /* asks for the headers alone */
+    uint64_t from;  /* unless 0, asks for the bytes from here on; the server may ignore that */
+    double total_s; /* unless 0, bounds the whole request, with its redirects */
+    /* Unless NULL, is asked before each connection, with the URL and its url_origin. */
+    bool (*may_visit)(void *context, const char *url, const char *origin, struct error *err);
     /* Gets the body of a 2xx reply piece by piece, and may refuse it. Other bodies are dropped. */
     bool (*on_body)(void *context, const struct http_reply *reply, const char *bytes, size_t length,
                     struct error *err);

@@ -24,6 +24,13 @@ char *url_origin(const char *url)
     return origin;
 }
 
+bool url_has_user(const char *url)
+{
+    const char *authority = url + strcspn(url, "/");
+    authority += strspn(authority, "/");
+    return memchr(authority, '@', strcspn(authority, "/?#")) != NULL;
+}
+
 char *url_escape(const char *text, const char *keep)
 {
     struct buffer out = {0};

@@ -32,6 +32,13 @@ struct service_options service_options_read(const struct json_fields *fields);
 struct service_options service_options_read_serving(const struct json_fields *fields);
 extern const char *const service_option_names[]; /* ends in NULL */
 
+/* What one request has fetched so far. It starts as `{0}`. */
+struct fetch_tally {
+    int n_urls;
+    uint64_t bytes;
+    double seconds;
+};
+
 struct service {
     struct model *model;
     struct device *device;
@@ -46,6 +53,11 @@ struct service {
     struct token_index *token_index; /* if there is a chat format */
     struct error tokenizer_error, chat_error;
     bool reads_bytes; /* random weights without a tokenizer take a text's bytes as its ids */
+
+    /* Adds what a URL holds to `out`, blocking meanwhile. NULL unless a server's operator lists hosts. */
+    bool (*fetch)(const void *context, const char *url, struct fetch_tally *tally, struct buffer *out,
+                  struct error *err);
+    const void *fetch_context;
 
     struct engine_options engine_options;
     struct engine *engine; /* once started */

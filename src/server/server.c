@@ -89,6 +89,7 @@ static void on_loaded(void *context)
         return;
     }
     s->memory.limit_bytes = l->request_bytes;
+    fetch_offer(s->service, &s->options->fetch);
     s->phase = PHASE_READY;
     log_capacity(s);
     s->options->on_ready(http_server_url(s->http), s->service);

@@ -8,6 +8,7 @@
 
 #include "net/access.h"
 #include "request/service.h"
+#include "server/fetch.h"
 
 struct server_options {
     const char *model;      /* a folder or a hub name */
@@ -15,6 +16,7 @@ struct server_options {
     struct service_options service;
     struct http_server_options http;
     struct access access;
+    struct fetch_rules fetch;
     uint64_t request_bytes; /* for requests being read and replies being sent; 0 for a share of the memory */
     double keep_alive_s, drain_s;
     void (*on_ready)(const char *url, const struct service *service);
