@@ -26,7 +26,7 @@ all:
 	@scripts/build build cairn $(OPTIONS)
 
 run: all
-	@scripts/install-packages download
+	@scripts/install-packages download documents
 ifeq ($(PROMPT),)
 	@exec build/cairn serve --port "$$PORT" -- "$$MODEL"
 else
@@ -34,7 +34,7 @@ else
 endif
 
 test:
-	@scripts/install-packages compiler libraries download python test
+	@scripts/install-packages compiler libraries download documents python test
 	@scripts/python-packages test
 	@scripts/unpack-promtool
 	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON
