@@ -41,14 +41,15 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson oniguruma libutf8proc libcurl libcrypto
-    libssl libevent libevent_openssl libevent_pthreads)
+    libssl libevent libevent_openssl libevent_pthreads libjpeg spng libwebp)
+find_library(GIF_LIBRARY gif REQUIRED) # not every distribution gives it a pkg-config file
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernels(/[a-z0-9]+)?)/[^/]*$")
 add_library(libcairn STATIC ${kernel_sources} ${library_sources})
 set_target_properties(libcairn PROPERTIES OUTPUT_NAME cairn)
-target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
+target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES ${GIF_LIBRARY} Threads::Threads m)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(cairn ${cli_sources})
