@@ -25,10 +25,18 @@ struct copy_op {
     struct tensor rows; /* optional, I32 [n, 1] */
 };
 
-/* y[i] = table[ids[i]] */
+/* y[i] = table[ids[i]]. With `weights`, it is the sum over j of weights[i][j] * table[ids[i][j]]. */
 struct embed_op {
     struct tensor y, ids;
     const struct weight *table;
+    struct tensor weights;  /* optional */
+    struct tensor features; /* optional: an id below zero takes row -1 - id of these */
+};
+
+/* x = gelu(x), by erf or by its approximation with tanh. */
+struct gelu_op {
+    struct tensor x;
+    bool by_tanh;
 };
 
 /* y += x */
@@ -118,7 +126,8 @@ struct rope_angles_op {
     struct tensor angles;
     const struct weight *frequencies;
     float gain;
-    const struct batch *batch;
+    const struct batch *batch; /* gives the positions, or else: */
+    struct tensor coordinates; /* I32 [rows, n]; frequency i takes coordinate i mod n */
 };
 
 /* Turns each pair (x[i], x[n + i]) of each head by its angle, in place. */
@@ -154,10 +163,12 @@ struct index_topk_op {
     const struct batch *batch;
 };
 
-/* Causal softmax attention over paged keys and values, which may be views of one cache. */
+/* Softmax attention over paged keys and values, which may be views of one cache. */
 struct attention_op {
     struct tensor y, q, keys, values;
     struct tensor selection; /* optional, from index_topk: only these positions are read */
+    struct tensor
+        lengths; /* optional, I32: each sequence's rows see this many positions; or else it is causal */
     int n_heads, n_kv_heads;
     float scale;
     const struct batch *batch;
@@ -190,6 +201,7 @@ enum op_kind {
     OP_DOWNLOAD,
     OP_COPY,
     OP_EMBED,
+    OP_GELU,
     OP_ADD,
     OP_SIGMOID_GATE,
     OP_NORM,
@@ -220,6 +232,7 @@ void stream_queue(struct stream *s, enum op_kind kind, const void *op);
 #define op_download(s, ...) stream_queue(s, OP_DOWNLOAD, &(struct download_op){__VA_ARGS__})
 #define op_copy(s, ...) stream_queue(s, OP_COPY, &(struct copy_op){__VA_ARGS__})
 #define op_embed(s, ...) stream_queue(s, OP_EMBED, &(struct embed_op){__VA_ARGS__})
+#define op_gelu(s, ...) stream_queue(s, OP_GELU, &(struct gelu_op){__VA_ARGS__})
 #define op_add(s, ...) stream_queue(s, OP_ADD, &(struct add_op){__VA_ARGS__})
 #define op_sigmoid_gate(s, ...) stream_queue(s, OP_SIGMOID_GATE, &(struct sigmoid_gate_op){__VA_ARGS__})
 #define op_norm(s, ...) stream_queue(s, OP_NORM, &(struct norm_op){__VA_ARGS__})

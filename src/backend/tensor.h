@@ -51,6 +51,16 @@ static inline struct tensor tensor_by_head(struct tensor t, int n_heads)
     return t;
 }
 
+/* [rows * n, width] seen as [rows, n * width]. */
+static inline struct tensor tensor_join_rows(struct tensor t, int n)
+{
+    assert(t.stride == (size_t)t.width && t.n_rows % n == 0);
+    t.n_rows /= n;
+    t.width *= n;
+    t.stride = (size_t)t.width;
+    return t;
+}
+
 enum weight_use {
     WEIGHT_MATRIX,    /* may be quantised, and may meet narrowed inputs */
     WEIGHT_SENSITIVE, /* the same, but to no less than 8 bits: it fills a cache, or gives the logits */

@@ -1,4 +1,4 @@
-/* Attention: dense or sparse, grouped or latent, in prefill or decode.
+/* Attention: causal or not, dense or sparse, grouped or latent, in prefill or decode.
  *
  * A task takes a block of rows and some heads that share their keys. It passes over the keys once, a tile
  * at a time, with a running softmax, so its memory does not grow with the context. A row with a selection
@@ -26,6 +26,7 @@ struct pass {
     const struct attention_job *job;
     struct row_block block;
     int kv_head, first_head, n_heads;
+    int last_visible; /* to its first row; each later row sees one more, if there is one */
     struct queries queries;
     float *value_panels, *sums;
     struct running_softmax softmax[TASK_QUERIES];
@@ -37,7 +38,7 @@ static void take_tile(struct pass *p, const int32_t *chosen, int first, int n)
     const struct attention_job *job = p->job;
     const struct attention_op *op = job->op;
     const struct vector_kernels *vector = job->device->vector;
-    const int position = row_position(p->block.sequence, p->block.first_row);
+    const int position = p->last_visible;
     const int first_query = MAX(0, first - position) * p->n_heads; /* earlier rows see none of this tile */
     const int end_query = p->block.n_rows * p->n_heads;
 
@@ -94,7 +95,12 @@ static void attend(const void *argument, size_t task, int worker)
         p.softmax[i] = (struct running_softmax){-INFINITY, 0};
     }
 
-    const int end = row_position(p.block.sequence, p.block.first_row) + p.block.n_rows;
+    int end = row_position(p.block.sequence, p.block.first_row) + p.block.n_rows;
+    p.last_visible = end - p.block.n_rows;
+    if (tensor_exists(op->lengths)) {
+        end = *i32_row(op->lengths, (size_t)(p.block.sequence - batch_sequence_at(op->batch, 0)));
+        p.last_visible = end - 1;
+    }
     const int32_t *chosen = end > job->dense_end ? i32_row(op->selection, p.block.first_row) : NULL;
     const int n_keys = MIN(end, job->dense_end);
     for (int first = 0; first < n_keys; first += TILE_KEYS)

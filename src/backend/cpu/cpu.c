@@ -13,6 +13,7 @@ static cpu_operator *const operators[OP_KINDS] = {
     [OP_DOWNLOAD] = cpu_download,
     [OP_COPY] = cpu_copy,
     [OP_EMBED] = cpu_embed,
+    [OP_GELU] = cpu_gelu,
     [OP_ADD] = cpu_add,
     [OP_SIGMOID_GATE] = cpu_sigmoid_gate,
     [OP_NORM] = cpu_norm,

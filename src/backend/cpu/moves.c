@@ -46,21 +46,44 @@ void cpu_copy(struct call *call, const void *op)
     call_each_row(call, copy_row, op, NULL, y.n_rows, y.width);
 }
 
-static void embed_row(const struct row_job *job, int row, int worker)
+struct embedding {
+    enum panel_format format;
+    struct worker_areas rows;
+};
+
+static void look_up(float *y, const struct embed_op *op, enum panel_format format, int id)
 {
-    (void)worker;
-    const struct embed_op *op = job->op;
-    const int id = *i32_row(op->ids, row);
-    const enum panel_format format = weight_format(job->extra, op->table);
-    panel_unpack_output(f32_row(op->y, row), format, weight_panel(format, op->table, 0, id / PANEL_OUTPUTS),
-                        id % PANEL_OUTPUTS, op->y.width);
+    if (id < 0)
+        memcpy(y, f32_row(op->features, (size_t)(-1 - id)), row_bytes(op->y));
+    else
+        panel_unpack_output(y, format, weight_panel(format, op->table, 0, id / PANEL_OUTPUTS),
+                            id % PANEL_OUTPUTS, op->y.width);
 }
 
-void cpu_embed(struct call *call, const void *op)
+static void embed_row(const struct row_job *job, int row, int worker)
 {
-    const struct tensor y = ((const struct embed_op *)op)->y;
+    const struct embed_op *op = job->op;
+    const struct embedding *e = job->extra;
+    float *y = f32_row(op->y, row);
+    if (!tensor_exists(op->weights)) {
+        look_up(y, op, e->format, *i32_row(op->ids, row));
+        return;
+    }
+    float *term = area_of(e->rows, worker);
+    memset(y, 0, row_bytes(op->y));
+    for (int j = 0; j < op->ids.width; j++) {
+        look_up(term, op, e->format, i32_row(op->ids, row)[j]);
+        job->vector->add_scaled(y, term, f32_row(op->weights, row)[j], op->y.width);
+    }
+}
+
+void cpu_embed(struct call *call, const void *record)
+{
+    const struct embed_op *op = record;
+    const struct embedding e = {weight_format(call->device, op->table),
+                                call_take_each(call, (size_t)op->y.width, sizeof(float))};
     /* Every value or two lie on a cache line of their own. */
-    call_each_row(call, embed_row, op, call->device, y.n_rows, (size_t)y.width * 8);
+    call_each_row(call, embed_row, op, &e, op->y.n_rows, (size_t)op->y.width * 8);
 }
 
 static void cache_write_row(const struct row_job *job, int row, int worker)

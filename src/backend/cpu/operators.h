@@ -30,7 +30,7 @@ struct call {
 
 typedef void cpu_operator(struct call *call, const void *op);
 
-cpu_operator cpu_upload, cpu_download, cpu_copy, cpu_embed, cpu_add, cpu_sigmoid_gate, cpu_norm,
+cpu_operator cpu_upload, cpu_download, cpu_copy, cpu_embed, cpu_gelu, cpu_add, cpu_sigmoid_gate, cpu_norm,
     cpu_residual_mix, cpu_linear, cpu_gated_linear, cpu_head_linear, cpu_short_conv, cpu_kda, cpu_rope_angles,
     cpu_rope, cpu_cache_write, cpu_index_topk, cpu_attention, cpu_route, cpu_experts;
 

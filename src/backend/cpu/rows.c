@@ -29,6 +29,31 @@ void cpu_sigmoid_gate(struct call *call, const void *op)
     call_each_row(call, sigmoid_gate_row, op, NULL, y.n_rows, y.width);
 }
 
+/* The form with tanh is x * sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 x^3)). */
+static void gelu_row(const struct row_job *job, int row, int worker)
+{
+    (void)worker;
+    enum { RUN = 256 };
+    const struct gelu_op *op = job->op;
+    float *x = f32_row(op->x, row);
+    for (int i = 0; !op->by_tanh && i < op->x.width; i++)
+        x[i] *= 0.5F * (1 + erff(x[i] * (float)M_SQRT1_2));
+    for (int first = 0; op->by_tanh && first < op->x.width; first += RUN) {
+        const int n = MIN(RUN, op->x.width - first);
+        float gate[RUN] = {0};
+        memcpy(gate, x + first, n * sizeof *x);
+        for (int i = 0; i < RUN; i++)
+            gate[i] *= 1.59576912F * (1 + 0.044715F * gate[i] * gate[i]);
+        job->vector->sigmoid_gate(x + first, gate, n);
+    }
+}
+
+void cpu_gelu(struct call *call, const void *op)
+{
+    const struct tensor x = ((const struct gelu_op *)op)->x;
+    call_each_row(call, gelu_row, op, NULL, x.n_rows, (size_t)x.width * 4);
+}
+
 static void center(float *y, const float *x, int n)
 {
     double sum = 0;
@@ -106,11 +131,14 @@ static void rope_angles_row(const struct row_job *job, int row, int worker)
 {
     (void)worker;
     const struct rope_angles_op *op = job->op;
-    const float position = (float)row_position(batch_sequence_of_row(op->batch, row), row);
+    const int32_t own_position = op->batch ? row_position(batch_sequence_of_row(op->batch, row), row) : 0;
+    const int32_t *positions = op->batch ? &own_position : i32_row(op->coordinates, row);
+    const int n_positions = op->batch ? 1 : op->coordinates.width;
     const int n = op->angles.width / 2;
     float *y = f32_row(op->angles, row);
     for (int i = 0; i < n; i++) {
-        const float angle = position * vector_values(op->frequencies)[i]; /* rounded to f32, as in training */
+        /* Rounded to f32, as in training. */
+        const float angle = (float)positions[i % n_positions] * vector_values(op->frequencies)[i];
         y[i] = op->gain * cosf(angle);
         y[n + i] = op->gain * sinf(angle);
     }
