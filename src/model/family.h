@@ -12,7 +12,6 @@ struct step_inputs {
 };
 
 struct family {
-    const char *const *model_types; /* ends in NULL */
     size_t model_bytes; /* of its own struct, which begins with a struct model and starts zeroed */
     void (*read_config)(struct model *m, const struct json_fields *config);
     /* Adds a layer's weights and cache. `scope` begins the names of its tensors. */

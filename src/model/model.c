@@ -7,8 +7,21 @@
 #include "base/checksum.h"
 #include "base/file.h"
 #include "model/family.h"
+#include "model/vision/towers.h"
 
-static const struct family *const families[] = {&kimi_family, &llama_family};
+/* A text model, perhaps a tower, and where their checkpoint keeps the former. */
+static const struct architecture {
+    const char *model_type;
+    const struct family *family;
+    const struct tower *tower;
+    const char *stack_scope, *head_scope; /* if config.json has a text_config */
+} architectures[] = {
+    {"kimi_k31", &kimi_family, &kimi_tower, "language_model.model.", "language_model."},
+    {"kimi_k3", &kimi_family, &kimi_tower, "language_model.model.", "language_model."},
+    {"kimi_linear", &kimi_family, NULL, "language_model.model.", "language_model."},
+    {"llama", &llama_family, NULL, "language_model.model.", "language_model."},
+    {"idefics3", &llama_family, &idefics3_tower, "model.text_model.", ""},
+};
 
 enum { MAX_VOCABULARY = 1 << 24 };
 
@@ -25,18 +38,16 @@ void model_add_cache(struct model *m, struct cache_part part)
     m->cache[m->n_cache_parts++] = part;
 }
 
-static const struct family *find_family(const struct json_fields *top)
+static const struct architecture *find_architecture(const struct json_fields *top)
 {
     json_field_require(top, "model_type");
     const char *type = json_field_string(top, "model_type", "");
     struct buffer known = {0};
-    const struct family *found = NULL;
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        for (const char *const *name = families[i]->model_types; *name; name++) {
-            buffer_printf(&known, "%s%s", known.length ? ", " : "", *name);
-            if (strcmp(type, *name) == 0)
-                found = families[i];
-        }
+    const struct architecture *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
+        buffer_printf(&known, "%s%s", i ? ", " : "", architectures[i].model_type);
+        if (strcmp(type, architectures[i].model_type) == 0)
+            found = &architectures[i];
     }
     if (!found)
         json_field_fail(top, "model_type",
@@ -79,20 +90,45 @@ void model_read_stop_ids(struct model *m, const struct json_fields *config)
     }
 }
 
-static struct model *from_config(const json_t *json, struct error *err)
+static void read_vision(struct model *m, const struct json_fields *top)
+{
+    struct vision *v = m->vision = xcalloc(1, sizeof *v);
+    v->feature_width = m->width;
+    m->tower->read_config(v, top);
+    v->blocks = xcalloc((size_t)v->n_blocks, sizeof *v->blocks);
+    if (v->pad_id >= m->vocab_size)
+        json_field_fail(top, "vision_config", "needs a placeholder token, but id %d is not in the vocabulary",
+                        v->pad_id);
+}
+
+static void drop_vision(struct model *m, const char *reason)
+{
+    if (m->vision) {
+        free(m->vision->blocks);
+        free(m->vision->rotary_frequencies);
+    }
+    free(m->vision);
+    m->vision = NULL;
+    m->no_vision = reason;
+}
+
+static struct model *from_config(const json_t *json, bool with_images, struct error *err)
 {
     bool ok = true;
     const struct json_fields top = {.object = json, .code = ERR_UNSUPPORTED, .ok = &ok, .err = err};
-    const struct family *family = find_family(&top);
-    if (!family)
+    const struct architecture *architecture = find_architecture(&top);
+    if (!architecture)
         return NULL;
+    const struct family *family = architecture->family;
     const bool nested = json_member(json, "text_config") != NULL;
     const struct json_fields config = nested ? json_field_object(&top, "text_config") : top;
 
     struct model *m = xcalloc(1, family->model_bytes);
     m->family = family;
-    m->no_vision = "this model reads only text";
-    m->prefix = nested ? "language_model." : "";
+    m->stack_scope = nested ? architecture->stack_scope : "model.";
+    m->head_scope = nested ? architecture->head_scope : "";
+    m->tower = json_member(json, "vision_config") ? architecture->tower : NULL;
+    m->no_vision = m->tower ? "the model was opened without its vision tower" : "this model reads only text";
     m->vocab_size = config_size(&config, "vocab_size", REQUIRED, MAX_VOCABULARY);
     m->width = config_size(&config, "hidden_size", REQUIRED, MAX_WIDTH / 8);
     m->n_layers = config_size(&config, "num_hidden_layers", REQUIRED, MAX_LAYERS);
@@ -103,6 +139,8 @@ static struct model *from_config(const json_t *json, struct error *err)
     read_storage(&m->weights, &top);
     read_storage(&m->weights, &config);
     family->read_config(m, &config);
+    if (ok && m->tower && with_images)
+        read_vision(m, &top);
     if (ok)
         return m;
     model_close(m);
@@ -121,7 +159,7 @@ struct model *model_open(const char *folder, struct model_options options, struc
 {
     char *path = xasprintf("%s/config.json", folder);
     json_t *json = json_read_object(path, err);
-    struct model *m = json ? from_config(json, err) : NULL;
+    struct model *m = json ? from_config(json, options.with_images, err) : NULL;
     if (json && !m)
         error_prefix(err, "%s", path);
     if (m)
@@ -132,6 +170,10 @@ struct model *model_open(const char *folder, struct model_options options, struc
         goto fail;
     m->weights.checkpoint = m->checkpoint;
     stack_describe(m, !m->tied || options.quantized);
+    if (m->vision && m->checkpoint && !checkpoint_find(m->checkpoint, m->tower->first_tensor))
+        drop_vision(m, "this checkpoint lacks the weights of the vision tower");
+    if (m->vision)
+        m->tower->describe(m->vision, &m->weights);
     if (weights_check(&m->weights, err))
         return m;
 fail:
@@ -144,6 +186,7 @@ void model_close(struct model *m)
     if (!m)
         return;
     m->family->release(m);
+    drop_vision(m, NULL);
     weights_free(&m->weights);
     checkpoint_close(m->checkpoint);
     id_list_free(&m->stop_ids);

@@ -30,6 +30,7 @@ struct residual_site {
 
 struct model {
     const struct family *family;
+    const struct tower *tower; /* optional */
     int vocab_size, width, n_layers, context_tokens;
     int block_layers; /* between two bankings of the residual stream; 0 for an ordinary stream */
     float eps;
@@ -37,8 +38,8 @@ struct model {
     struct id_list stop_ids;
     double advised_temperature, advised_top_p; /* by the family's makers; 0 if they give no advice */
 
-    uint64_t config_checksum; /* however the file was laid out */
-    const char *prefix;       /* of every tensor's name */
+    uint64_t config_checksum;             /* however the file was laid out */
+    const char *stack_scope, *head_scope; /* begin the names of the tensors */
     struct checkpoint *checkpoint;
     struct weight_table weights;
     struct cache_part *cache;
@@ -72,7 +73,8 @@ struct carry {
     struct tensor bank; /* [rows, blocks * width] */
 };
 
-/* The three stages of a step. They leave their results in scratch tensors, which the caller releases. */
+/* The three stages of a step. They leave their results in scratch tensors, which the caller releases. An id
+ * below zero stands for row -1 - id of the tower's features. */
 struct carry model_embed(struct stream *s, const struct model *m, struct tensor ids);
 
 /* Runs layers [first, end). After the model's last layer, the carry holds only the batch's output rows. */

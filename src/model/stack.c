@@ -23,20 +23,20 @@ void stack_describe(struct model *m, bool own_head)
     struct weight_table *t = &m->weights;
     m->sites = xcalloc((size_t)m->n_layers, sizeof *m->sites);
     for (int layer = 0; layer < m->n_layers; layer++) {
-        char *scope = xasprintf("%smodel.layers.%d.", m->prefix, layer);
+        char *scope = xasprintf("%slayers.%d.", m->stack_scope, layer);
         weights_scope(t, "%s", scope);
         describe_site(m, &m->sites[layer].attention, "input_layernorm", "self_attention_res");
         describe_site(m, &m->sites[layer].feed_forward, "post_attention_layernorm", "mlp_res");
         m->family->describe_layer(m, layer, scope);
         free(scope);
     }
-    weights_scope(t, "%s", m->prefix);
-    describe_site(m, &m->output, "model.norm", "model.output_attn_res");
+    weights_scope(t, "%s", m->stack_scope);
+    describe_site(m, &m->output, "norm", "output_attn_res");
+    weights_add_matrix(t, &m->embedding, "embed_tokens", m->vocab_size, m->width, WEIGHT_TABLE);
+    weights_scope(t, "%s", m->tied ? m->stack_scope : m->head_scope);
     if (own_head)
-        weights_add_matrix(t, &m->head, m->tied ? "model.embed_tokens" : "lm_head", m->vocab_size, m->width,
+        weights_add_matrix(t, &m->head, m->tied ? "embed_tokens" : "lm_head", m->vocab_size, m->width,
                            WEIGHT_SENSITIVE);
-    weights_add(t, (struct weight_spec){&m->embedding, "model.embed_tokens.weight", m->vocab_size, m->width,
-                                        .use = WEIGHT_TABLE});
 }
 
 /* The vectors in the bank once `n_layers` layers have begun. */
@@ -54,7 +54,8 @@ static struct carry carry_new(struct stream *s, const struct model *m, int n_row
 struct carry model_embed(struct stream *s, const struct model *m, struct tensor ids)
 {
     const struct carry carry = carry_new(s, m, ids.n_rows);
-    op_embed(s, .y = carry.sum, .ids = ids, .table = m->embedding);
+    op_embed(s, .y = carry.sum, .ids = ids, .table = m->embedding,
+             .features = m->vision ? m->vision->features : (struct tensor){0});
     return carry;
 }
 

@@ -41,6 +41,17 @@ static bool read_rows(const struct weight_entry *e, const struct stored_parts *p
     const struct stored_tensor *tensor = parts->values;
     const size_t n_inputs = (size_t)e->shape.n_inputs;
     const size_t size = dtype_bytes(tensor->type);
+    if (e->spec.transform == PAIRS_PARTED) {
+        const size_t run = (size_t)e->spec.pair_run;
+        bool ok = true;
+        for (size_t i = 0; ok && i < (size_t)rows->n; i++) {
+            const size_t row = rows->first + i;
+            const size_t stored = row / run * run + row % (run / 2) * 2 + row % run / (run / 2);
+            ok = stored_tensor_read(tensor, (first_row + stored) * n_inputs * size,
+                                    (char *)rows->values + i * n_inputs * size, n_inputs * size, err);
+        }
+        return ok;
+    }
     if (e->spec.transform != TRANSPOSED) {
         const size_t first = (first_row + rows->first) * n_inputs;
         const size_t n = rows->n * n_inputs;

@@ -70,19 +70,18 @@ void weights_add_projection(struct weight_table *t, struct projection *p, const 
         weights_add_bias(t, &p->bias, name, n_outputs);
 }
 
-/* Dimensions of one do not change the bytes, and publishers differ over them. */
+/* A matrix's rows or columns may span several dimensions, as a convolution's do. Dimensions of one do not
+ * change the bytes, and publishers differ over them. */
 static bool has_shape(const struct stored_tensor *tensor, uint64_t rows, uint64_t columns)
 {
-    int first = 0;
-    while (first < tensor->rank - 1 && tensor->shape[first] == 1)
-        first++;
-    int last = tensor->rank - 1;
-    while (last > first && tensor->shape[last] == 1)
-        last--;
-    if (tensor->n_elements != rows * columns)
-        return false;
-    return rows == 1 || columns == 1 ? first >= last
-                                     : tensor->shape[first] == rows && tensor->shape[last] == columns;
+    int n_long = 0;
+    bool has_split = false;
+    uint64_t leading = 1;
+    for (int i = 0; i < tensor->rank; i++) {
+        n_long += tensor->shape[i] > 1;
+        has_split |= (leading *= tensor->shape[i]) == rows;
+    }
+    return tensor->n_elements == rows * columns && (rows == 1 || columns == 1 ? n_long <= 1 : has_split);
 }
 
 static bool wrong_shape(const struct stored_tensor *tensor, int rows, int columns, struct error *err)

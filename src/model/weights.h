@@ -9,9 +9,10 @@
 enum transform {
     AS_STORED,
     TRANSPOSED,
-    TIMES_OTHER, /* element by element, by the tensor `other` */
-    EXPONENTIAL, /* of the first values; the stored tensor may be padded */
-    GIVEN,       /* computed from the config, and in no checkpoint */
+    PAIRS_PARTED, /* in each run of `pair_run` rows, the even ones come first: as op_rope wants its pairs */
+    TIMES_OTHER,  /* element by element, by the tensor `other` */
+    EXPONENTIAL,  /* of the first values; the stored tensor may be padded */
+    GIVEN,        /* computed from the config, and in no checkpoint */
 };
 
 /* Names are relative to the table's scope. Fields that do not apply are left zero. */
@@ -23,6 +24,7 @@ struct weight_spec {
     enum transform transform;
     const char *other;
     const float *given;
+    int pair_run;
     bool is_gain; /* random values lie around one */
 
     /* One matrix for each expert, in tensors called NAME.EXPERT.OTHER. */

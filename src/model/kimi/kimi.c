@@ -56,7 +56,6 @@ static void release(struct model *m)
 }
 
 const struct family kimi_family = {
-    .model_types = (const char *const[]){"kimi_k31", "kimi_k3", "kimi_linear", NULL},
     .model_bytes = sizeof(struct kimi),
     .read_config = kimi_read_config,
     .describe_layer = describe_layer,

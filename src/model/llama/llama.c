@@ -108,7 +108,6 @@ static void release(struct model *m)
 }
 
 const struct family llama_family = {
-    .model_types = (const char *const[]){"llama", NULL},
     .model_bytes = sizeof(struct llama),
     .read_config = read_config,
     .describe_layer = describe_layer,
