@@ -7,10 +7,12 @@
 #include "engine/disk/archive.h"
 #include "engine/fingerprint.h"
 #include "engine/scheduler.h"
+#include "engine/vision/encoder.h"
 
 struct engine {
     /* The engine's thread owns these. */
     struct scheduler scheduler;
+    struct encoder encoder;
     struct runner *runner;
     struct step *step;
     float *logits;
@@ -62,7 +64,9 @@ static bool take_news(struct engine *e, bool is_idle)
 /* The figures come first, so that whoever hears of an end finds it counted. */
 static void report(struct engine *e)
 {
-    const struct engine_stats stats = scheduler_stats(&e->scheduler);
+    struct engine_stats stats = scheduler_stats(&e->scheduler);
+    stats.total_pictures = e->encoder.total_pictures;
+    stats.total_picture_passes = e->encoder.total_passes;
     pthread_mutex_lock(&e->lock);
     e->stats = stats;
     for (const struct sequence *q = TAILQ_FIRST(&e->scheduler.ended); q; q = TAILQ_NEXT(q, link))
@@ -87,12 +91,17 @@ static void *run_steps(void *argument)
         scheduler_plan(&e->scheduler, e->step);
         if (e->scheduler.archive)
             archive_save(e->scheduler.archive);
+        const bool any_ended = !TAILQ_EMPTY(&e->scheduler.ended); /* which may have freed a seat */
+        const bool has_step = e->step->count.n_rows > 0;
         report(e);
-        is_idle = e->step->count.n_rows == 0;
-        if (!is_idle) {
+        if (has_step) {
             run_step(e);
             report(e);
         }
+        const bool encoded =
+            e->scheduler.gallery && encoder_work(&e->encoder, e->scheduler.gallery, e->runner,
+                                                 policy_encoding_seconds(e->scheduler.pace, has_step));
+        is_idle = !any_ended && !has_step && !encoded;
     }
     return NULL;
 }
@@ -115,6 +124,11 @@ static bool start(struct engine *e, struct model *m, const struct device *device
         if (!fingerprint_take(&s->fingerprint, m, device, budget, e->runner, err))
             return false;
         archive_attach(s->archive, &s->cache, e->runner);
+    }
+    if (m->vision) {
+        encoder_init(&e->encoder, m->vision, budget);
+        if (!(s->gallery = gallery_new(budget, wake, e, err)))
+            return false;
     }
     e->stats = scheduler_stats(s);
     const int failure = pthread_create(&e->thread, NULL, run_steps, e);
@@ -151,6 +165,8 @@ void engine_close(struct engine *e)
     if (e->has_thread)
         pthread_join(e->thread, NULL);
     archive_close(e->scheduler.archive);
+    gallery_free(e->scheduler.gallery);
+    encoder_free(&e->encoder);
     scheduler_free(&e->scheduler);
     runner_close(e->runner);
     pthread_cond_destroy(&e->woken);

@@ -20,6 +20,7 @@ struct engine_stats {
     uint64_t total_disk_tokens;                        /* read back from the disk */
     uint64_t total_computed_tokens;                    /* rows of all steps */
     uint64_t total_generated_tokens, total_steps, total_preemptions, total_disk_errors;
+    uint64_t total_pictures, total_picture_passes; /* that were encoded; of the tower */
 };
 
 struct engine;

@@ -46,11 +46,21 @@ struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, 
     return pace;
 }
 
+static double seconds_beside_decodes(struct pace pace)
+{
+    return MAX(UNNOTICED_S, MOST_SLOWDOWN * pace.decode_s);
+}
+
+double policy_encoding_seconds(struct pace pace, bool beside_steps)
+{
+    return seconds_beside_decodes(pace) * (beside_steps ? 0.75 : 2);
+}
+
 static double rows_beside_decodes(struct pace pace)
 {
     if (pace.row_s <= 0)
         return FIRST_PROMPT_ROWS;
-    return MAX(LEAST_PROMPT_ROWS, MAX(UNNOTICED_S, MOST_SLOWDOWN * pace.decode_s) / pace.row_s);
+    return MAX(LEAST_PROMPT_ROWS, seconds_beside_decodes(pace) / pace.row_s);
 }
 
 /* Returns the rows that it gave. */

@@ -34,6 +34,10 @@ struct pace {
 
 struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, double elapsed_s);
 
+/* The time that pictures get between two steps. It is longer if the last step was empty, and so holds up
+ * nobody. */
+double policy_encoding_seconds(struct pace pace, bool beside_steps);
+
 /* A running sequence's claim on a step. */
 struct claim {
     int most_rows;  /* that it can use; 0 if it must sit this step out */

@@ -76,6 +76,41 @@ bool runner_run(struct runner *r, const struct step *step, float *logits, struct
     return runner_collect(r, &fence, err);
 }
 
+static bool wait_for_all(struct runner *r, struct error *err)
+{
+    struct fence fence;
+    r->backend->fence(&r->stream, &fence);
+    return runner_collect(r, &fence, err);
+}
+
+static struct tensor upload_rows(struct stream *s, struct tensor room, int n_rows, const void *host)
+{
+    const struct tensor rows = tensor_rows(room, 0, n_rows);
+    op_upload(s, .y = rows, .host = host);
+    return rows;
+}
+
+bool runner_encode(struct runner *r, const struct pass *pass, struct error *err)
+{
+    struct stream *s = &r->stream;
+    const struct vision_batch *room = &r->tensors.pictures;
+    const struct pass_lists l = pass_lists(pass);
+    const struct pass_limits n = pass->count;
+    struct vision_batch b = {.batch.pages = tensor_columns(room->batch.pages, 0, n.n_pages)};
+    op_upload(s, .y = b.batch.pages, .host = l.pages);
+    b.batch.sequences = upload_rows(s, room->batch.sequences, n.n_tiles, l.tiles);
+    b.lengths = upload_rows(s, room->lengths, n.n_tiles, l.lengths);
+    b.places = upload_rows(s, room->places, n.n_rows, l.places);
+    b.coordinates = upload_rows(s, room->coordinates, n.n_rows, l.coordinates);
+    if (vision_stage_kind(r->model->vision, pass->stage) == STAGE_EMBED) {
+        b.patches = upload_rows(s, room->patches, n.n_rows, l.patches);
+        b.tap_ids = upload_rows(s, room->tap_ids, n.n_rows, l.tap_ids);
+        b.tap_weights = upload_rows(s, room->tap_weights, n.n_rows, l.tap_weights);
+    }
+    vision_run(s, r->model->vision, pass->stage, &b);
+    return wait_for_all(r, err);
+}
+
 /* Copies in from `from`, or else out to `to`. */
 static bool transfer(struct runner *r, struct cache_span span, const char *from, void *to, struct error *err)
 {
@@ -91,9 +126,7 @@ static bool transfer(struct runner *r, struct cache_span span, const char *from,
             op_download(&r->stream, .host = (char *)to + at, .x = rows);
         at += (size_t)rows.n_rows * rows.width * dtype_bytes(rows.type);
     }
-    struct fence fence;
-    r->backend->fence(&r->stream, &fence);
-    return runner_collect(r, &fence, err);
+    return wait_for_all(r, err);
 }
 
 bool runner_import(struct runner *r, struct cache_span span, const void *bytes, struct error *err)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/step.h"
+#include "engine/vision/pass.h"
 
 struct runner;
 
@@ -18,6 +19,9 @@ bool runner_collect(struct runner *r, const struct fence *fence, struct error *e
 
 /* Both at once. */
 bool runner_run(struct runner *r, const struct step *step, float *logits, struct error *err);
+
+/* Runs a pass of the vision tower, and waits for it. */
+bool runner_encode(struct runner *r, const struct pass *pass, struct error *err);
 
 /* The first rows of a page, or a slot, which is one row. */
 struct cache_span {

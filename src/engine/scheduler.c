@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "engine/disk/archive.h"
 #include "engine/seats.h"
+#include "engine/vision/supply.h"
 
 /* A page's block, its bucket, and its ids and number in a sequence's lists, which grow by doubling. */
 _Static_assert(sizeof(struct block) + sizeof(void *) + 2 * sizeof(int32_t[PAGE_TOKENS + 1]) <=
@@ -57,7 +58,7 @@ static struct claim claim_of(const struct scheduler *s, const struct sequence *q
 {
     const int done = q->lease.n_tokens;
     const int left = sequence_length(q) - done;
-    struct claim claim = {.most_rows = q->stored_length ? 0 : left,
+    struct claim claim = {.most_rows = q->stored_length ? 0 : MIN(left, supply_ready_rows(q)),
                           .rows_to_go = q->awaited_length > done ? q->awaited_length - done : left,
                           .decoding = left == 1};
     if (cache_has_state(&s->cache))
@@ -81,6 +82,7 @@ static void add_to_step(const struct scheduler *s, struct sequence *q, struct st
     q->n_outputs = sequence_is_scoring(q) ? q->n_rows : done + q->n_rows == sequence_length(q);
     q->first_output = step_add(step, (struct step_part){q->ids.ids + done, q->n_rows, done, q->n_outputs,
                                                         lease->pages.ids, source, target});
+    supply_features(q, step);
 }
 
 static void fill_step(struct scheduler *s, struct step *step)
@@ -109,6 +111,7 @@ void scheduler_plan(struct scheduler *s, struct step *step)
     do {
         seats_fill(s);
     } while (!seats_restore(s));
+    supply_pictures(s);
     fill_step(s, step);
 }
 
@@ -118,7 +121,7 @@ static bool advance(struct scheduler *s, struct sequence *q, const float *logits
     struct job *job = q->job;
     const struct snapshot_mark mark = sequence_next_mark(q, q->lease.n_tokens);
     const int done = q->lease.n_tokens + q->n_rows;
-    cache_commit(&s->cache, &q->lease, q->ids.ids, done);
+    cache_commit(&s->cache, &q->lease, sequence_labels(q), done);
     if (done == mark.length ||
         snapshot_is_due(done, q->last_snapshot, done > job->n_prompt && q->n_outputs)) {
         cache_snapshot(&s->cache, &q->lease, done == mark.length ? mark.reason : SNAPSHOT_INTERVAL);
@@ -145,7 +148,7 @@ void scheduler_apply(struct scheduler *s, const float *logits, const struct erro
         n_decodes += q->n_rows == 1;
         n_rows += q->n_rows;
         if (q->n_rows && !(failure ? sequence_fail(q, failure) : advance(s, q, logits)))
-            seats_retire(s, q);
+            seats_retire(s, q, q->end == JOB_FAILED ? RELEASE_DISCARD : RELEASE_KEEP);
     }
     s->pace = pace_after_step(s->pace, n_decodes, n_rows - n_decodes, elapsed_s);
     s->stats.total_computed_tokens += (uint64_t)n_rows;

@@ -13,10 +13,12 @@
 #include "engine/step.h"
 
 struct archive;
+struct gallery;
 
 struct scheduler {
     struct prefix_cache cache;
     struct archive *archive;                      /* optional */
+    struct gallery *gallery;                      /* only if jobs may have pictures */
     struct cache_key fingerprint;                 /* of the model, which only an archive needs */
     struct sequence_list waiting, running, ended; /* the first two in order of arrival */
     int n_seats, vocab_size;
@@ -33,7 +35,8 @@ void scheduler_free(struct scheduler *s); /* every sequence must have finished *
 /* Takes over a sequence, whose `request` is set. */
 void scheduler_add(struct scheduler *s, struct sequence *q);
 
-/* Fills a step. It stays empty only if there is no sequence, or they all wait for the disk. */
+/* Fills a step. It stays empty only if there is no sequence, or they all wait for the disk or for pictures.
+ */
 void scheduler_plan(struct scheduler *s, struct step *step);
 
 /* Takes that step's logits, or else its failure. */

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "engine/disk/archive.h"
+#include "engine/vision/supply.h"
 
 /* Fewer tokens than this are not worth a wait, for another sequence or for the disk. */
 enum { LEAST_AWAITED_TOKENS = 32 };
@@ -36,6 +37,7 @@ static void unseat(struct scheduler *s, struct sequence *q, enum release how)
     else if (how == RELEASE_KEEP)
         cache_snapshot(&s->cache, &q->lease, SNAPSHOT_TIP);
     cache_release(&s->cache, &q->lease, how);
+    supply_release(s, q);
     q->stored_length = q->awaited_length = 0;
     q->n_marks = 0;
     TAILQ_REMOVE(&s->running, q, link);
@@ -62,9 +64,9 @@ void seats_preempt(struct scheduler *s)
     s->stats.total_preemptions++;
 }
 
-void seats_retire(struct scheduler *s, struct sequence *q)
+void seats_retire(struct scheduler *s, struct sequence *q, enum release how)
 {
-    unseat(s, q, q->end == JOB_FAILED ? RELEASE_DISCARD : RELEASE_KEEP);
+    unseat(s, q, how);
     TAILQ_INSERT_TAIL(&s->ended, q, link);
 }
 
@@ -75,7 +77,7 @@ void seats_drop_cancelled(struct scheduler *s)
         next = TAILQ_NEXT(q, link);
         if (q->job->cancelled) {
             q->end = JOB_CANCELLED;
-            seats_retire(s, q);
+            seats_retire(s, q, RELEASE_KEEP);
         }
     }
     for (struct sequence *q = TAILQ_FIRST(&s->waiting); q; q = next) {
@@ -96,10 +98,11 @@ static void start_computing(struct scheduler *s, struct sequence *q, int n_known
 {
     struct job *job = q->job;
     const int n_cached = q->last_snapshot = q->lease.n_tokens;
+    const struct picture *last = job->n_pictures ? &job->pictures[job->n_pictures - 1] : NULL;
     struct snapshot_mark marks[MAX_PROMPT_MARKS];
-    const int n_marks =
-        snapshot_marks(marks, (struct prompt_outline){job->n_prompt, n_cached, n_known, job->message_ends,
-                                                      job->n_message_ends});
+    const int n_marks = snapshot_marks(
+        marks, (struct prompt_outline){job->n_prompt, n_cached, n_known, job->message_ends,
+                                       job->n_message_ends, last ? last->position + last->n_tokens : 0});
     for (int i = 0; i < n_marks; i++)
         sequence_add_mark(q, marks[i]);
     if (q->has_started)
@@ -120,7 +123,8 @@ static bool follow_leader(struct scheduler *s, struct sequence *q, int n_cached)
         const int most = MIN(sequence_reusable(q), other->job->n_prompt);
         if (most <= MAX(longest, other->lease.n_tokens) || !key_equals(&other->root, &q->root))
             continue;
-        const int length = common_length(sequence_ids(q), sequence_ids(other), most);
+        const int length =
+            sequence_sure_length(q, common_length(sequence_labels(q), sequence_labels(other), most));
         if (length > MAX(longest, other->lease.n_tokens)) {
             leader = other;
             longest = length;
@@ -140,11 +144,24 @@ static bool is_following(const struct sequence *q)
     return q->leader && q->leader->lease.n_tokens < q->shared_length;
 }
 
+/* Starts the lease, and returns how far the sequence agrees with any cached one. */
+static int find_in_memory(struct scheduler *s, struct sequence *q)
+{
+    for (int most = sequence_reusable(q);;) {
+        const int n_known = cache_find(&s->cache, &q->lease, &q->root, sequence_labels(q), most);
+        if ((most = sequence_sure_length(q, q->lease.n_tokens)) == q->lease.n_tokens)
+            return sequence_sure_length(q, n_known);
+        cache_release(&s->cache, &q->lease, RELEASE_UNUSED);
+    }
+}
+
 /* Returns how many tokens to take from the disk, or 0 if memory has nearly as many. */
 static int find_stored(struct scheduler *s, const struct sequence *q)
 {
-    const int length =
-        s->archive ? archive_find(s->archive, &q->root, sequence_ids(q), sequence_reusable(q)) : 0;
+    int length = 0;
+    for (int most = sequence_reusable(q); s->archive && most != length;
+         most = sequence_sure_length(q, length))
+        length = archive_find(s->archive, &q->root, sequence_labels(q), most);
     const int in_memory = q->lease.n_tokens;
     return length >= in_memory + MIN(in_memory + 1, LEAST_AWAITED_TOKENS) ? length : 0;
 }
@@ -152,12 +169,12 @@ static int find_stored(struct scheduler *s, const struct sequence *q)
 static bool try_to_seat(struct scheduler *s, struct sequence *q)
 {
     struct prefix_cache *cache = &s->cache;
-    const int n_known = cache_find(cache, &q->lease, &q->root, sequence_ids(q), sequence_reusable(q));
+    const int n_known = find_in_memory(s, q);
     const int stored_length = find_stored(s, q);
     const bool follows = follow_leader(s, q, MAX(q->lease.n_tokens, stored_length - LEAST_AWAITED_TOKENS));
     if (stored_length) {
         cache_release(cache, &q->lease, RELEASE_UNUSED);
-        cache_find_pages(cache, &q->lease, &q->root, sequence_ids(q), stored_length - 1);
+        cache_find_pages(cache, &q->lease, &q->root, sequence_labels(q), stored_length - 1);
     }
     const int n_lacking = lease_pages_lacking(&q->lease, sequence_length(q));
     if (follows || !policy_has_room(n_lacking, cache_spare_pages(cache), s->stats.n_running) ||
@@ -240,7 +257,7 @@ bool seats_restore(struct scheduler *s)
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link)) {
         if (!q->stored_length)
             continue;
-        if (!archive_restore(s->archive, &q->lease, q->ids.ids, q->stored_length)) {
+        if (!archive_restore(s->archive, &q->lease, sequence_labels(q), q->stored_length)) {
             send_back(s, q);
             return false;
         }

@@ -13,6 +13,6 @@ bool seats_restore(struct scheduler *s);
 void seats_preempt(struct scheduler *s);
 
 /* Ends a running sequence, whose `end` is set. */
-void seats_retire(struct scheduler *s, struct sequence *q);
+void seats_retire(struct scheduler *s, struct sequence *q, enum release how);
 
 void seats_drop_cancelled(struct scheduler *s);

@@ -4,10 +4,26 @@
 
 #include "base/alloc.h"
 
+enum { KEY_WORDS = sizeof(((struct picture *)0)->key) / sizeof(uint32_t) };
+
+static void label_picture(struct id_list *labels, const struct picture *picture)
+{
+    uint32_t words[KEY_WORDS];
+    memcpy(words, picture->key, sizeof words);
+    int32_t *at = labels->ids + picture->position;
+    for (int i = 0; i < MIN((int)KEY_WORDS, (int)labels->count - picture->position); i++)
+        at[i] = -1 - (int32_t)(((uint32_t)at[i] + words[i]) & INT32_MAX); /* which no id is */
+}
+
 struct sequence *sequence_new(struct job *job)
 {
     struct sequence *q = xcalloc(1, sizeof *q);
     q->job = job;
+    q->encodings = xcalloc((size_t)job->n_pictures, sizeof(struct encoding *));
+    if (job->n_pictures)
+        id_list_extend(&q->labels, job->prompt, (size_t)job->n_prompt);
+    for (int i = 0; i < job->n_pictures; i++)
+        label_picture(&q->labels, &job->pictures[i]);
     return q;
 }
 
@@ -16,6 +32,8 @@ void sequence_finish(struct sequence *q)
     q->job->finish(q->job, q->end, q->failure);
     sampler_free(&q->sampler);
     id_list_free(&q->ids);
+    id_list_free(&q->labels);
+    free(q->encodings);
     free(q->marks);
     free(q->failure);
     free(q);
@@ -38,6 +56,21 @@ const int32_t *sequence_ids(const struct sequence *q)
 int sequence_length(const struct sequence *q)
 {
     return MAX((int)q->ids.count, q->job->n_prompt);
+}
+
+const int32_t *sequence_labels(const struct sequence *q)
+{
+    return q->labels.count ? q->labels.ids : sequence_ids(q);
+}
+
+int sequence_sure_length(const struct sequence *q, int length)
+{
+    for (int i = q->job->n_pictures; i-- > 0;) {
+        const int position = q->job->pictures[i].position;
+        if (position < length && length < position + KEY_WORDS)
+            length = position;
+    }
+    return length;
 }
 
 bool sequence_is_scoring(const struct sequence *q)
@@ -132,5 +165,7 @@ bool sequence_take_logits(struct sequence *q, int position, const float *logits,
         return true;
     }
     id_list_add(&q->ids, report.token.id);
+    if (q->labels.count)
+        id_list_add(&q->labels, report.token.id);
     return (int)q->ids.count < job->n_prompt + job->max_tokens || end_with(q, JOB_OUT_OF_TOKENS);
 }

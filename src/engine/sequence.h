@@ -10,8 +10,9 @@ struct sequence {
     struct cache_key root;     /* of its tenant's prefixes */
     TAILQ_ENTRY(sequence) link;
 
-    struct id_list ids; /* the prompt, and then what is generated; empty until it first has a seat */
-    int n_scored;       /* prompt positions whose logits have been reported */
+    struct id_list ids;    /* the prompt, and then what is generated; empty until it first has a seat */
+    struct id_list labels; /* only with pictures; see sequence_labels */
+    int n_scored;          /* prompt positions whose logits have been reported */
     struct sampler sampler;
     bool has_started;
 
@@ -27,6 +28,8 @@ struct sequence {
     struct snapshot_mark *marks;
     size_t n_marks, marks_capacity;
     int last_snapshot;
+    struct encoding **encodings; /* a place for each picture */
+    int first_held, end_held;
     int n_rows, first_output, n_outputs; /* in the step that is running */
 
     enum job_end end;
@@ -45,6 +48,13 @@ void sequence_prepare(struct sequence *q, int vocab_size);
 
 const int32_t *sequence_ids(const struct sequence *q);
 int sequence_length(const struct sequence *q);
+
+/* What caches know it by: its ids, with each picture's key mixed into the eight from that picture's start. */
+const int32_t *sequence_labels(const struct sequence *q);
+
+/* The longest prefix, up to `length`, that has all or none of each picture's key. Only such a match is sure.
+ */
+int sequence_sure_length(const struct sequence *q, int length);
 
 /* Whether logits are still wanted for positions inside the prompt. */
 bool sequence_is_scoring(const struct sequence *q);

@@ -29,6 +29,8 @@ int snapshot_marks(struct snapshot_mark marks[MAX_PROMPT_MARKS], struct prompt_o
         marks[count++] = (struct snapshot_mark){last_token, SNAPSHOT_TIP};
     if (p.n_known >= p.n_cached + LEAST_EARLY_GAIN && p.n_known < end)
         marks[count++] = (struct snapshot_mark){p.n_known, SNAPSHOT_BRANCH};
+    if (p.pictures_end >= p.n_cached + LEAST_EARLY_GAIN && p.pictures_end < end)
+        marks[count++] = (struct snapshot_mark){p.pictures_end, SNAPSHOT_BRANCH};
 
     /* Going back, each is at least twice as far from the end as the one before. */
     int64_t least_distance = LEAST_EARLY_GAIN;

@@ -25,6 +25,7 @@ struct prompt_outline {
     int n_known;  /* how far it agrees with some cached prompt, snapshot or none */
     const int32_t *message_ends;
     int n_message_ends;
+    int pictures_end; /* of the last one, about which other questions may follow */
 };
 
 enum { MAX_PROMPT_MARKS = 40 };

@@ -67,3 +67,8 @@ void step_add_copy(struct step *step, struct page_copy copy)
     assert(step->n_copies < step->limits.n_sequences);
     ((struct page_copy *)step_copies(step))[step->n_copies++] = copy;
 }
+
+void step_use_feature(struct step *step, int row, int32_t feature_row)
+{
+    ((int32_t *)step_ids(step))[row] = -1 - feature_row;
+}

@@ -36,3 +36,6 @@ struct step_part {
 /* Returns the number of its first output. It must fit in the limits. */
 int step_add(struct step *step, struct step_part part);
 void step_add_copy(struct step *step, struct page_copy copy);
+
+/* Gives a row the input of that row of the features, in place of its id's. */
+void step_use_feature(struct step *step, int row, int32_t feature_row);

@@ -3,6 +3,7 @@
 #include "backend/count/count.h"
 #include "base/alloc.h"
 #include "base/units.h"
+#include "plan/pictures.h"
 
 enum {
     MIN_STEP_TOKENS = 16,
@@ -27,7 +28,8 @@ bool budget_allocate(const struct budget *b, struct model *m, struct backend *ba
     }
     const int sequence_words = sizeof(struct batch_sequence) / sizeof(int32_t);
     struct batch *batch = &step->batch;
-    return backend_new_tensor(backend, &step->ids, DTYPE_I32, b->step.n_rows, 1, MEMORY_SPARSE, err) &&
+    return (!m->vision || pictures_allocate(b, m->vision, backend, &step->pictures, err)) &&
+           backend_new_tensor(backend, &step->ids, DTYPE_I32, b->step.n_rows, 1, MEMORY_SPARSE, err) &&
            backend_new_tensor(backend, &batch->sequences, DTYPE_I32, b->step.n_sequences, sequence_words,
                               MEMORY_SPARSE, err) &&
            backend_new_tensor(backend, &batch->pages, DTYPE_I32, 1, b->step.n_pages, MEMORY_SPARSE, err) &&
@@ -54,15 +56,22 @@ static void measure_step(struct budget *b, struct model *m, struct backend *coun
     b->step =
         (struct step_limits){wishes.step_tokens, n_sequences, n_outputs, (int32_t)MIN(n_pages, INT32_MAX)};
 
+    if (m->vision)
+        b->pass = pictures_pass_limits(m->vision, wishes);
     struct step_tensors tensors = {0};
     struct error cannot_fail;
     budget_allocate(b, m, counter, &tensors, &cannot_fail);
     struct stream s = count_stream(counter);
     model_forward(&s, m, &tensors.batch, tensors.ids);
+    scratch_release(&s, 0);
+    for (int stage = 0; m->vision && stage < vision_stages(m->vision); stage++)
+        vision_run(&s, m->vision, stage, &tensors.pictures);
     b->stream = s.peak;
     /* The host has a copy of the page numbers and of the logits, and three rows to sample in. */
     b->working_bytes = s.peak.scratch_bytes + s.peak.workspace_bytes + (n_outputs + 3) * row_bytes +
                        2 * n_pages * sizeof(int32_t) + 2 * b->transfer_bytes;
+    if (m->vision)
+        b->working_bytes += 2 * pass_input_bytes(b->pass, m->vision);
 }
 
 static uint64_t page_cost(const struct budget *b)
@@ -135,7 +144,8 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
     /* A step gets at most half of what the weights leave, if a shorter one will do. */
     uint64_t spare_bytes = wishes.memory_bytes - MIN(wishes.memory_bytes, wishes.reserved_bytes);
     spare_bytes -= MIN(spare_bytes, out->weight_bytes);
-    const uint64_t least_bytes = least_cache_bytes(out, m->vocab_size);
+    const uint64_t least_bytes =
+        least_cache_bytes(out, m->vocab_size) + (m->vision ? pictures_least_bytes(m->vision, device) : 0);
     for (;; wishes.step_tokens = MAX(MIN_STEP_TOKENS, wishes.step_tokens / 2)) {
         measure_step(out, m, counter, wishes);
         if (2 * out->working_bytes + least_bytes <= spare_bytes || wishes.step_tokens <= MIN_STEP_TOKENS)
@@ -144,6 +154,9 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
     backend_close(counter);
     if (out->working_bytes + least_bytes > spare_bytes)
         return does_not_fit(out, least_bytes, wishes, err);
-    budget_divide(out, m->vocab_size, spare_bytes - out->working_bytes, wishes);
+    spare_bytes -= out->working_bytes;
+    if (m->vision)
+        pictures_divide(out, m->vision, device, (spare_bytes - least_bytes) / 4, wishes);
+    budget_divide(out, m->vocab_size, spare_bytes - out->picture_bytes, wishes);
     return true;
 }

@@ -13,6 +13,16 @@ struct step_limits {
     int32_t n_pages; /* page numbers, over all its sequences */
 };
 
+/* The same for a pass of the vision tower. */
+struct pass_limits {
+    int32_t n_rows, n_tiles, n_pages;
+};
+
+enum { MAX_PASS_TILES = 32 };
+
+/* Of the lists that describe a pass. */
+size_t pass_input_bytes(struct pass_limits limits, const struct vision *v);
+
 struct budget_wishes {
     uint64_t memory_bytes;   /* for everything */
     uint64_t reserved_bytes; /* of that, for what is not the model's */
@@ -37,8 +47,13 @@ struct budget {
     uint64_t transfer_bytes; /* of one batch on its way to or from the disk */
     uint64_t page_bytes, slot_bytes;
     int n_pages, n_slots;
-    int picture_patches; /* in the largest picture */
-    int context_tokens;  /* the longest sequence, which leaves one page to copy from */
+    int context_tokens; /* the longest sequence, which leaves one page to copy from */
+
+    /* These are zero without a tower. */
+    struct pass_limits pass;
+    int n_patch_pages, n_feature_pages; /* for pictures being encoded; for their results */
+    uint64_t picture_bytes;             /* of all those pages */
+    int picture_patches;                /* in the largest picture */
 };
 
 /* Lowers the wishes as far as it must. Fails if not even one short sequence fits. This loads the model's
@@ -54,6 +69,7 @@ void budget_divide(struct budget *b, int vocab_size, uint64_t cache_bytes, struc
 struct step_tensors {
     struct tensor ids;
     struct batch batch;
+    struct vision_batch pictures;
 };
 
 /* Allocates all that a budget covers, besides the weights and the stream. */

@@ -60,7 +60,7 @@ static void a_long_history_gets_few_marks_with_its_first_and_last_messages_among
         ends[i] = (i + 1) * LENGTH;
     struct snapshot_mark marks[MAX_PROMPT_MARKS];
     const int count =
-        snapshot_marks(marks, (struct prompt_outline){N_MESSAGES * LENGTH + 10, 0, 0, ends, N_MESSAGES});
+        snapshot_marks(marks, (struct prompt_outline){N_MESSAGES * LENGTH + 10, 0, 0, ends, N_MESSAGES, 0});
     assert_in_range(count, 10, 20);
     assert_int_equal(marks[0].length, N_MESSAGES * LENGTH);
     assert_int_equal(marks[1].length, (N_MESSAGES - 1) * LENGTH);

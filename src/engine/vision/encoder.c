@@ -1,0 +1,112 @@
+#include "engine/vision/encoder.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+enum { LEAST_ROWS = 16 };
+static const double FIRST_FLOPS_PER_S = 1e10; /* a slow machine's */
+
+void encoder_init(struct encoder *e, const struct vision *v, const struct budget *budget)
+{
+    *e = (struct encoder){.vision = v, .pass = pass_new(budget->pass, v), .flops_per_s = FIRST_FLOPS_PER_S};
+}
+
+void encoder_free(struct encoder *e)
+{
+    free(e->pass);
+}
+
+static double patches_to_go(const struct encoder *e, const struct encoding *picture)
+{
+    return (double)(vision_stages(e->vision) - picture->stage) * encoding_patches(picture) - picture->n_done;
+}
+
+/* The first stage is short, and frees the pixels, so it always goes first. */
+static struct encoding *choose_lead(const struct encoder *e, const struct gallery *g)
+{
+    struct encoding *lead = NULL;
+    for (struct encoding *p = TAILQ_FIRST(&g->held); p; p = TAILQ_NEXT(p, link)) {
+        if (p->state != ENCODING_RUNNING)
+            continue;
+        if (p->stage == 0)
+            return p;
+        if (!lead || (e->total_passes % 2 && patches_to_go(e, p) < patches_to_go(e, lead)))
+            lead = p;
+    }
+    return lead;
+}
+
+struct filling {
+    struct encoding *pictures[MAX_PASS_TILES];
+    int n_rows[MAX_PASS_TILES];
+    double flops, most_flops;
+};
+
+static void add_tile(struct encoder *e, struct filling *f, struct encoding *p)
+{
+    const struct vision *v = e->vision;
+    struct pass *pass = e->pass;
+    const double patch_flops = vision_patch_flops(v, p->stage, encoding_patches(p));
+    const int unit = vision_stage_kind(v, p->stage) == STAGE_PROJECT ? vision_merged(v) : 1;
+    const double affordable =
+        MAX((f->most_flops - f->flops) / patch_flops, f->flops ? 0 : MAX(LEAST_ROWS, unit));
+    const int room = MIN(encoding_patches(p) - p->n_done, pass->limits.n_rows - pass->count.n_rows);
+    const int n = (int)MIN(room, affordable) / unit * unit;
+    if (n == 0 || pass->count.n_tiles == MAX_PASS_TILES)
+        return;
+    f->pictures[pass->count.n_tiles] = p;
+    f->n_rows[pass->count.n_tiles] = n;
+    f->flops += n * patch_flops;
+    float *patches = pass_add(pass, v,
+                              (struct pass_tile){p->patch_rows, p->patch_columns, p->n_done, n,
+                                                 &p->patch_pages, &p->feature_pages});
+    if (p->stage == 0)
+        p->load.source->cut(p->load.source, p->view, p->n_done, n, patches);
+}
+
+static void run_pass(struct encoder *e, struct gallery *g, struct runner *runner, struct encoding *lead,
+                     double seconds)
+{
+    const double started_s = clock_seconds();
+    struct filling f = {.most_flops = seconds * e->flops_per_s};
+    pass_begin(e->pass, lead->stage);
+    add_tile(e, &f, lead);
+    for (struct encoding *p = TAILQ_FIRST(&g->held); p; p = TAILQ_NEXT(p, link))
+        if (p != lead && p->state == ENCODING_RUNNING && p->stage == lead->stage)
+            add_tile(e, &f, p);
+
+    struct error failure;
+    const bool ok = runner_encode(runner, e->pass, &failure);
+    const bool is_last = e->pass->stage == vision_stages(e->vision) - 1;
+    for (int i = 0; i < e->pass->count.n_tiles; i++) {
+        struct encoding *p = f.pictures[i];
+        if (!ok) {
+            gallery_fail(g, p, &failure);
+        } else if ((p->n_done += f.n_rows[i]) == encoding_patches(p)) {
+            gallery_end_stage(g, p, is_last);
+            e->total_pictures += is_last;
+        }
+    }
+    e->total_passes++;
+    /* A slowdown is believed at once, and a speed-up only by degrees. */
+    const double rate = f.flops / MAX(clock_seconds() - started_s, 1e-6);
+    e->flops_per_s = MIN(rate, (e->flops_per_s + rate) / 2);
+}
+
+bool encoder_work(struct encoder *e, struct gallery *g, struct runner *runner, double allowance_s)
+{
+    const double end_s = clock_seconds() + allowance_s;
+    const uint64_t pictures_before = e->total_pictures;
+    bool any = false;
+    /* The last of the allowance would buy only a small, wasteful pass; and a finished picture is awaited. */
+    for (double left_s = allowance_s; left_s > allowance_s / 3 && e->total_pictures == pictures_before;
+         left_s = end_s - clock_seconds()) {
+        any |= gallery_tend(g);
+        struct encoding *lead = choose_lead(e, g);
+        if (!lead)
+            break;
+        run_pass(e, g, runner, lead, left_s);
+        any = true;
+    }
+    return any;
+}

@@ -1,0 +1,22 @@
+/* Spends a step's allowance of time on the gallery's pictures, in passes of the tower.
+ *
+ * A pass takes tiles from all the pictures that are at one stage. The oldest picture and the one nearest its
+ * end take turns to choose that stage, so a small picture does not wait for a large one, nor a large one for
+ * ever. */
+#pragma once
+
+#include "engine/runner.h"
+#include "engine/vision/gallery.h"
+
+struct encoder {
+    const struct vision *vision;
+    struct pass *pass;
+    double flops_per_s; /* of recent passes */
+    uint64_t total_passes, total_pictures;
+};
+
+void encoder_init(struct encoder *e, const struct vision *v, const struct budget *budget);
+void encoder_free(struct encoder *e);
+
+/* Returns whether anything happened. */
+bool encoder_work(struct encoder *e, struct gallery *g, struct runner *runner, double allowance_s);
