@@ -47,6 +47,7 @@ struct exchange {
 struct endpoint {
     const char *method, *path;
     enum dialect dialect;
+    const char *flag_header; /* optional: a header that its replies carry, with the value "true" */
     /* Parses, renders and tokenises, so it runs off the event loop. Never NULL: a refusal is an exchange
      * with an error status. A stream may already have its opening events in `out`; the server sends them
      * only once the generation has been accepted. */

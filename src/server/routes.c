@@ -166,6 +166,8 @@ static void serve(void *context, struct http_call *call)
     struct destination d = find_destination(s, call);
     access_add_headers(&s->options->access, call);
     d.visit.is_routine = !d.endpoint;
+    if (d.endpoint && d.endpoint->flag_header)
+        http_call_add_header(call, d.endpoint->flag_header, "true");
     if (d.endpoint)
         relay_start(&d.visit, d.endpoint);
     else if (d.page)

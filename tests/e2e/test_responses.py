@@ -324,3 +324,9 @@ def test_bad_input_is_refused_by_the_name_that_the_client_used(tiny_server, body
 @pytest.mark.parametrize("body", [b"", b"[]", b'{"input": "\xff"}'])
 def test_a_body_that_is_no_object_is_refused(tiny_server, path, body):
     assert "the request body" in tiny_server.post(path, body, status=400)["error"]["message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_codex_is_told_that_past_reasoning_is_counted(tiny_server, stream):
+    body = {"input": "hello", "max_output_tokens": 2, "stream": stream}
+    assert tiny_server.request("POST", "/v1/responses", body).headers["x-reasoning-included"] == "true"

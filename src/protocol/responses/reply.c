@@ -188,6 +188,8 @@ static struct exchange *open_delete(const struct exchange_input *input)
 const struct endpoint responses_endpoint = {
     .method = "POST",
     .path = "/v1/responses",
+    /* Without it, Codex adds its own estimate of past reasoning to input_tokens, and compacts too early. */
+    .flag_header = "X-Reasoning-Included",
     .open = open_response,
     .take = take,
     .keep_alive = keep_alive,
