@@ -46,6 +46,8 @@ static int status_of(enum error_code code)
     case ERR_TOO_LONG:
     case ERR_NOT_FOUND: /* the model lacks a part that the request needs */
         return 400;
+    case ERR_NO_ROOM: /* the text has met a limit of the chat template or the tokenizer */
+        return 413;
     case ERR_BUSY:
         return 429;
     default:
