@@ -19,3 +19,7 @@ bool allowance_try(struct allowance *a, uint64_t *held_bytes, uint64_t wanted_by
 
 /* The same for memory that is in use already: it may pass the limit. */
 void allowance_set(struct allowance *a, uint64_t *held_bytes, uint64_t wanted_bytes);
+
+/* Adds such memory. False if the holder should let go: it is a large one, and has more than any one can get
+ * or finds the limit passed. */
+bool allowance_grow(struct allowance *a, uint64_t *held_bytes, uint64_t more_bytes);

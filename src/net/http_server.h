@@ -67,7 +67,7 @@ char *http_call_take_body(struct http_call *call, size_t *length);
  * ERR_BUSY, or with ERR_NO_ROOM if so much will never be free. */
 bool http_call_hold(struct http_call *call, uint64_t size_bytes, struct error *err);
 
-/* Counts more memory, which is in use already. False once the call holds more than any one may. */
+/* Counts more memory, which is in use already. False once the call must end to free it. */
 bool http_call_grow(struct http_call *call, uint64_t more_bytes);
 
 /* The alarm rings when the client leaves, and whenever a stream's backlog has all been sent. */

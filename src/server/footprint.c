@@ -77,6 +77,7 @@ uint64_t footprint_of_event(const struct exchange *x, const struct event *event)
 {
     if (event->kind != EVENT_TOKEN)
         return PER_REPLY_BYTE * event->length;
-    const bool keeps_logprobs = !x->streamed && (x->requests[0].wants_logprobs || event->token.in_prompt);
+    /* Even a stream sends the prompt's in one piece. */
+    const bool keeps_logprobs = event->token.in_prompt || (!x->streamed && x->requests[0].wants_logprobs);
     return sizeof(int32_t) + (keeps_logprobs ? PER_LOGPROB * (uint64_t)(1 + event->token.n_top) : 0);
 }

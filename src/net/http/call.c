@@ -127,8 +127,7 @@ bool http_call_hold(struct http_call *call, uint64_t size_bytes, struct error *e
 
 bool http_call_grow(struct http_call *call, uint64_t more_bytes)
 {
-    allowance_set(call->memory, &call->held_bytes, call->held_bytes + more_bytes);
-    return call->held_bytes <= allowance_largest(call->memory);
+    return allowance_grow(call->memory, &call->held_bytes, more_bytes);
 }
 
 void http_call_watch(struct http_call *call, struct alarm *alarm)

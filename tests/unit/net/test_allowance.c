@@ -27,11 +27,26 @@ static void shrinking_works_beyond_the_limit(void **state)
     assert_int_equal(a.used_bytes, 0);
 }
 
+static void growing_holders_give_way_at_the_limit(void **state)
+{
+    (void)state;
+    struct allowance a = {.limit_bytes = 3200};
+    uint64_t first = 0, second = 0, small = 0;
+    assert_true(allowance_grow(&a, &first, 2000));
+    assert_true(allowance_grow(&a, &second, 1200));
+    assert_false(allowance_grow(&a, &second, 1));
+    assert_true(allowance_grow(&a, &small, 100));
+    allowance_set(&a, &second, 0);
+    assert_true(allowance_grow(&a, &first, 800));
+    assert_false(allowance_grow(&a, &first, 1));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(large_holders_leave_room_for_small_ones),
         cmocka_unit_test(shrinking_works_beyond_the_limit),
+        cmocka_unit_test(growing_holders_give_way_at_the_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
