@@ -61,10 +61,10 @@ struct sizes sizes_for(const struct image_settings *s, struct size picture)
 static uint64_t prepare_bytes(const struct image_settings *s, struct size picture, const struct sizes *z)
 {
     if (s->scheme == IMAGES_KIMI)
-        return resize_bytes(picture, z->scaled, MOST_CHANNELS, s->filter);
-    const uint64_t scaling = 3 * area_of(picture) + resize_bytes(picture, z->scaled, 3, s->filter);
-    const uint64_t stretching = 3 * area_of(z->scaled) + resize_bytes(z->scaled, z->final, 3, s->filter);
-    const uint64_t overview = 3 * area_of(z->final) + resize_bytes(z->final, z->view, 3, s->filter);
+        return resize_bytes(picture, z->scaled, MOST_CHANNELS, s->resampling);
+    const uint64_t scaling = 3 * area_of(picture) + resize_bytes(picture, z->scaled, 3, s->resampling);
+    const uint64_t stretching = 3 * area_of(z->scaled) + resize_bytes(z->scaled, z->final, 3, s->resampling);
+    const uint64_t overview = 3 * area_of(z->final) + resize_bytes(z->final, z->view, 3, s->resampling);
     return MAX(scaling, MAX(stretching, overview));
 }
 

@@ -14,14 +14,19 @@
 #include "image/image.h"
 
 enum image_scheme { IMAGES_KIMI, IMAGES_IDEFICS3 };
-enum image_filter { FILTER_BICUBIC, FILTER_LANCZOS };
+
+/* Pillow's versions differ in which axis they resize first, and so in how the result is rounded. */
+struct resampling {
+    enum { FILTER_BICUBIC, FILTER_LANCZOS } filter;
+    enum { ORDER_OF_PILLOW_12, ORDER_OF_PILLOW_13 } order;
+};
 
 /* Every member is made of 32-bit values, so equal settings have equal bytes. */
 struct image_settings {
     enum image_scheme scheme;
     int patch_side; /* in pixels */
     int merge_side; /* a token stands for a square of this many patches a side */
-    enum image_filter filter;
+    struct resampling resampling;
     float levels[3][256]; /* what the tower is given for each byte of red, green and blue */
     struct {
         int patch_limit, side_limit; /* in patches */

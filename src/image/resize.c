@@ -165,17 +165,17 @@ static struct size size_of(const struct image *image)
 }
 
 /* The one axis along which the sizes differ. */
-static struct axis axis_between(struct size from, struct size to, enum image_filter filter)
+static struct axis axis_between(struct size from, struct size to, struct resampling how)
 {
     if (from.width != to.width)
-        return (struct axis){.from = from.width, .to = to.width, .filter = &filters[filter]};
-    return (struct axis){.from = from.height, .to = to.height, .filter = &filters[filter]};
+        return (struct axis){.from = from.width, .to = to.width, .filter = &filters[how.filter]};
+    return (struct axis){.from = from.height, .to = to.height, .filter = &filters[how.filter]};
 }
 
-static struct image *run_pass(const struct image *from, struct size size, enum image_filter filter,
+static struct image *run_pass(const struct image *from, struct size size, struct resampling how,
                               struct error *err)
 {
-    struct axis a = axis_between(size_of(from), size, filter);
+    struct axis a = axis_between(size_of(from), size, how);
     if (!(a.taps = calloc(a.to, taps_bytes(&a)))) {
         image_out_of_memory(err);
         return NULL;
@@ -189,34 +189,37 @@ static struct image *run_pass(const struct image *from, struct size size, enum i
     return to;
 }
 
-static uint64_t pass_bytes(struct size from, struct size to, int channels, enum image_filter filter)
+static uint64_t pass_bytes(struct size from, struct size to, int channels, struct resampling how)
 {
-    const struct axis a = axis_between(from, to, filter);
+    const struct axis a = axis_between(from, to, how);
     return same_size(from, to) ? 0 : sizeof(struct image) + area_of(to) * channels + a.to * taps_bytes(&a);
 }
 
-/* The size between the passes. The width changes first, unless a very tall picture is being shortened. */
-static struct size halfway(struct size from, struct size to)
+/* The size between the passes. The width changes first, unless shortening first saves enough work. */
+static struct size halfway(struct size from, struct size to, struct resampling how)
 {
-    const bool height_first = from.height > 100 * (int64_t)from.width && to.height < from.height;
+    const int rows_lost = from.height - to.height, columns_lost = from.width - to.width;
+    const bool pays = how.order == ORDER_OF_PILLOW_12 ? from.height > 100 * (int64_t)from.width
+                                                      : rows_lost > 2 * columns_lost;
+    const bool height_first = rows_lost > 0 && pays;
     return height_first ? (struct size){from.width, to.height} : (struct size){to.width, from.height};
 }
 
-uint64_t resize_bytes(struct size from, struct size to, int channels, enum image_filter filter)
+uint64_t resize_bytes(struct size from, struct size to, int channels, struct resampling how)
 {
-    const struct size half = halfway(from, to);
-    return pass_bytes(from, half, channels, filter) + pass_bytes(half, to, channels, filter);
+    const struct size half = halfway(from, to, how);
+    return pass_bytes(from, half, channels, how) + pass_bytes(half, to, channels, how);
 }
 
-struct image *image_resized_copy(const struct image *image, struct size to, enum image_filter filter,
+struct image *image_resized_copy(const struct image *image, struct size to, struct resampling how,
                                  struct error *err)
 {
     assert(!same_size(size_of(image), to));
-    const struct size half = halfway(size_of(image), to);
+    const struct size half = halfway(size_of(image), to, how);
     if (same_size(half, size_of(image)) || same_size(half, to))
-        return run_pass(image, to, filter, err);
-    struct image *between = run_pass(image, half, filter, err);
-    struct image *result = between ? run_pass(between, to, filter, err) : NULL;
+        return run_pass(image, to, how, err);
+    struct image *between = run_pass(image, half, how, err);
+    struct image *result = between ? run_pass(between, to, how, err) : NULL;
     image_free(between);
     return result;
 }
@@ -256,7 +259,7 @@ static void divide_by_alpha(struct image *image)
             p[c] = (uint8_t)MIN(255, 255 * p[c] / p[n - 1]);
 }
 
-bool image_resize(struct image **image, struct size to, enum image_filter filter, struct error *err)
+bool image_resize(struct image **image, struct size to, struct resampling how, struct error *err)
 {
     struct image *old = *image;
     if (same_size(size_of(old), to))
@@ -265,7 +268,7 @@ bool image_resize(struct image **image, struct size to, enum image_filter filter
     if (has_alpha)
         multiply_by_alpha(old);
     struct image *resized =
-        old->mode == PIXELS_PALETTE ? nearest_copy(old, to, err) : image_resized_copy(old, to, filter, err);
+        old->mode == PIXELS_PALETTE ? nearest_copy(old, to, err) : image_resized_copy(old, to, how, err);
     if (!resized)
         return false;
     if (has_alpha)

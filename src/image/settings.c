@@ -58,7 +58,7 @@ static void read_kimi(struct image_settings *s, const struct json_fields *top)
     require_same(&f, "merge_kernel_size", s->merge_side);
     if (json_member(f.object, "fixed_output_tokens"))
         json_field_fail(&f, "fixed_output_tokens", "is set, which is not supported");
-    s->filter = FILTER_BICUBIC;
+    s->resampling = (struct resampling){FILTER_BICUBIC, ORDER_OF_PILLOW_12};
     s->kimi.patch_limit = (int)json_field_int(&f, "in_patch_limit", 65536, 1, 1 << 24);
     s->kimi.side_limit = (int)json_field_int(&f, "patch_limit_on_one_side", 512, 1, 1 << 14);
     read_chessboard(s, &f);
@@ -99,7 +99,8 @@ static void read_idefics3(struct image_settings *s, const struct json_fields *f)
     const int64_t resample = json_field_int(f, "resample", PILLOW_LANCZOS, 0, INT32_MAX);
     if (resample != PILLOW_LANCZOS && resample != PILLOW_BICUBIC)
         json_field_fail(f, "resample", "must be 1 (Lanczos) or 3 (bicubic)");
-    s->filter = resample == PILLOW_BICUBIC ? FILTER_BICUBIC : FILTER_LANCZOS;
+    s->resampling.filter = resample == PILLOW_BICUBIC ? FILTER_BICUBIC : FILTER_LANCZOS;
+    s->resampling.order = ORDER_OF_PILLOW_13;
     s->idefics3.splits = json_field_bool(f, "do_image_splitting", true);
     s->idefics3.longest_side = read_longest_edge(f, "size", 4 * 364);
     s->idefics3.tile_side = read_longest_edge(f, "max_image_size", 364);

@@ -50,10 +50,11 @@ struct views *views_prepare(const struct image_settings *s, struct image *image,
     v->picture = image;
     if (s->scheme == IMAGES_IDEFICS3 && !flatten_on_white(&v->picture, err))
         goto fail;
-    if (!image_resize(&v->picture, v->sizes.scaled, s->filter, err) ||
-        !image_resize(&v->picture, v->sizes.final, s->filter, err))
+    if (!image_resize(&v->picture, v->sizes.scaled, s->resampling, err) ||
+        !image_resize(&v->picture, v->sizes.final, s->resampling, err))
         goto fail;
-    if (v->sizes.tile_rows && !(v->overview = image_resized_copy(v->picture, v->sizes.view, s->filter, err)))
+    if (v->sizes.tile_rows &&
+        !(v->overview = image_resized_copy(v->picture, v->sizes.view, s->resampling, err)))
         goto fail;
     return v;
 fail:

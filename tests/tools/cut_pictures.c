@@ -58,11 +58,6 @@ static void add_number(json_t *report, const char *key, int64_t value)
     json_object_set_new(report, key, json_integer(value));
 }
 
-static void start_measuring(void)
-{
-    held_bytes = peak_bytes = 0;
-}
-
 static bool write_patches(const struct image_settings *s, const struct views *views,
                           struct image_layout layout, const char *picture_path, struct error *err)
 {
@@ -98,12 +93,12 @@ static bool cut(const struct image_settings *s, const void *file, size_t length,
     add_number(report, "decode_bytes", (int64_t)header.decode_bytes);
     add_number(report, "prepare_bytes", (int64_t)layout.prepare_bytes);
 
-    start_measuring();
+    held_bytes = peak_bytes = 0;
     struct image *image = image_decode(file, length, err);
     add_number(report, "decode_peak", peak_bytes);
     if (!image)
         return false;
-    start_measuring();
+    held_bytes = peak_bytes = 0;
     struct views *views = views_prepare(s, image, err);
     add_number(report, "prepare_peak", peak_bytes);
     const bool ok = views && (!path_or_null || write_patches(s, views, layout, path_or_null, err));
