@@ -183,6 +183,16 @@ static bool take_drawing(void *context, const char *bytes, size_t length, struct
     return true;
 }
 
+/* pdftoppm leaves out a picture that it cannot decode, and succeeds. Of a scan, nothing would then be left.
+ */
+static bool check_scan(const struct pdf_page *page, const struct child_end *end, struct error *err)
+{
+    return page->text_length > 0 || !strstr(end->complaints, "opening JPX Stream.") ||
+           error_set(err, ERR_INVALID,
+                     "the PDF's JPEG 2000 scan is damaged, or needs more than %d MiB to decode",
+                     PDF_CHILD_BYTES >> 20);
+}
+
 /* pdftoppm rounds sides up, so cutting to ours with -W and -H gives them exactly. */
 struct image *pdf_draw_page(const struct pdf *p, int page, struct error *err)
 {
@@ -200,8 +210,10 @@ struct image *pdf_draw_page(const struct pdf *p, int page, struct error *err)
     struct drawing d = {.pixels = xmalloc(pixel_bytes(g))};
     d.header_bytes = (size_t)snprintf(d.header, sizeof d.header, "P6\n%d %d\n255\n", g->width, g->height);
     d.total_bytes = d.header_bytes + pixel_bytes(g);
-    if (pdf_run(p, (struct child){.arguments = arguments, .on_output = take_drawing, .context = &d}, err) &&
-        (d.at == d.total_bytes || misdrawn(err)))
+    struct child_end end;
+    if (pdf_run(p, (struct child){.arguments = arguments, .on_output = take_drawing, .context = &d}, &end,
+                err) &&
+        (d.at == d.total_bytes || misdrawn(err)) && check_scan(g, &end, err))
         return image_from_rgb(g->width, g->height, d.pixels);
     free(d.pixels);
     error_prefix(err, "page %d", page + 1);

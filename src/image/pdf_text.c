@@ -78,12 +78,13 @@ bool pdf_read_text(struct pdf *p, struct error *err)
     struct buffer all = {0};
     struct feed_count own = {
         .of_page = xcalloc((size_t)p->n_pages, sizeof(int)), .n_pages = p->n_pages, .page = -1};
+    struct child_end end;
     bool ok = pdf_collect(p, plain, &all, err);
     if (ok && !adds_up(&all, &own))
-        ok =
-            pdf_run(p, (struct child){.arguments = marked, .on_output = count_feeds, .context = &own}, err) &&
-            (adds_up(&all, &own) ||
-             error_set(err, ERR_INVALID, "the PDF is damaged: its text does not divide into its pages"));
+        ok = pdf_run(p, (struct child){.arguments = marked, .on_output = count_feeds, .context = &own}, &end,
+                     err) &&
+             (adds_up(&all, &own) ||
+              error_set(err, ERR_INVALID, "the PDF is damaged: its text does not divide into its pages"));
     if (ok)
         split(p, &all, &own);
     free(own.of_page);

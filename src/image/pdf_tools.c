@@ -20,12 +20,10 @@ static const char *last_complaint(struct child_end *end)
     return line_feed ? line_feed + 1 : *text ? text : "no reason given";
 }
 
-/* The tools mend what they can and complain of it, so complaints alone are no failure. But short of memory
- * they may leave a picture out and still succeed. */
+/* The tools mend what they can and complain of it, so complaints alone are no failure. */
 static bool judge(const char *tool, struct child_end *end, struct error *err)
 {
-    if (mentions(end, "out of memory") || mentions(end, "bad_alloc") || mentions(end, "not enough memory") ||
-        mentions(end, "insufficient memory"))
+    if (mentions(end, "out of memory") || mentions(end, "bad_alloc"))
         return error_set(err, ERR_INVALID, "the PDF is too complex: %s needs more than %d MiB for it", tool,
                          PDF_CHILD_BYTES >> 20);
     if (end->signal)
@@ -40,16 +38,15 @@ static bool judge(const char *tool, struct child_end *end, struct error *err)
     return error_set(err, ERR_INVALID, "the PDF is damaged or cut short (%s: %s)", tool, last_complaint(end));
 }
 
-bool pdf_run(const struct pdf *p, struct child child, struct error *err)
+bool pdf_run(const struct pdf *p, struct child child, struct child_end *end, struct error *err)
 {
     child.input = p->file;
     child.input_bytes = p->length;
     child.memory_bytes = PDF_CHILD_BYTES;
     child.timeout_s = TIMEOUT_S;
     const char *tool = child.arguments[0];
-    struct child_end end;
-    if (child_run(&child, &end, err))
-        return judge(tool, &end, err);
+    if (child_run(&child, end, err))
+        return judge(tool, end, err);
     if (err->code == ERR_NOT_FOUND)
         return error_set(err, ERR_UNSUPPORTED,
                          "reading a PDF needs %s; install poppler-utils where cairn runs", tool);
@@ -73,5 +70,7 @@ static bool collect(void *context, const char *bytes, size_t length, struct erro
 bool pdf_collect(const struct pdf *p, const char *const *arguments, struct buffer *out, struct error *err)
 {
     buffer_add_text(out, "");
-    return pdf_run(p, (struct child){.arguments = arguments, .on_output = collect, .context = out}, err);
+    struct child_end end;
+    return pdf_run(p, (struct child){.arguments = arguments, .on_output = collect, .context = out}, &end,
+                   err);
 }

@@ -20,7 +20,7 @@ struct pdf {
 };
 
 /* Runs the tool that `child` describes on the file, within the limits, and explains any failure. */
-bool pdf_run(const struct pdf *p, struct child child, struct error *err);
+bool pdf_run(const struct pdf *p, struct child child, struct child_end *end, struct error *err);
 
 /* The same, adding the output to `out`. */
 bool pdf_collect(const struct pdf *p, const char *const *arguments, struct buffer *out, struct error *err);
