@@ -7,7 +7,7 @@ enum { HEADER_BYTES = 8, ENTRY_BYTES = 12, TAG_ORIENTATION = 0x112, TYPE_SHORT =
 int exif_orientation(struct bytes exif)
 {
     while (bytes_match(exif, 0, "Exif\0\0", 6))
-        exif = (struct bytes){exif.data + 6, exif.length - 6};
+        exif = bytes_after(exif, 6);
     const bool big = bytes_match(exif, 0, "MM", 2);
     if (exif.length < HEADER_BYTES || !(big || bytes_match(exif, 0, "II", 2)))
         return 0;

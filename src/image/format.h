@@ -44,6 +44,11 @@ static inline bool bytes_match(struct bytes b, size_t at, const char *text, size
     return b.length >= at + length && memcmp(b.data + at, text, length) == 0;
 }
 
+static inline struct bytes bytes_after(struct bytes b, size_t n)
+{
+    return (struct bytes){b.data + n, b.length - n};
+}
+
 static inline uint32_t big_endian(const uint8_t *p, int n_bytes)
 {
     uint32_t value = 0;

@@ -19,7 +19,7 @@ static int read_bytes(GifFileType *handle, GifByteType *to, int length)
         return 0;
     }
     memcpy(to, g->unread.data, length);
-    g->unread = (struct bytes){g->unread.data + length, g->unread.length - length};
+    g->unread = bytes_after(g->unread, length);
     return length;
 }
 

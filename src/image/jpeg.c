@@ -68,7 +68,8 @@ static boolean on_app1(j_decompress_ptr info)
     struct jpeg *j = (struct jpeg *)info;
     const struct bytes rest = {info->src->next_input_byte, info->src->bytes_in_buffer};
     const size_t length = rest.length < 2 ? 2 : MAX(2, big_endian(rest.data, 2));
-    if (length <= rest.length && !j->orientation)
+    const bool is_exif = length <= rest.length && bytes_match(rest, 2, "Exif", 4);
+    if (is_exif && !j->orientation)
         j->orientation = exif_orientation((struct bytes){rest.data + 2, length - 2});
     info->src->skip_input_data(info, (long)length);
     return TRUE;

@@ -11,7 +11,8 @@ struct png {
     spng_ctx *context;
     struct spng_ihdr header;
     struct bytes file;
-    size_t at, shown_end; /* the library reads from `at`, in a chunk that ends at `shown_end` */
+    struct bytes shown; /* what the library has yet to read before the next chunk */
+    size_t next_chunk;
 };
 
 /* Where the chunk that starts at `at` ends. That is past the file's end if the chunk is cut short. */
@@ -35,10 +36,20 @@ static struct bytes find_chunk(struct bytes file, const char *type)
     return (struct bytes){0};
 }
 
-static bool is_shown(struct bytes file, size_t at)
+/* What the library gets of the chunk at `at`. It refuses a palette with more colours than the bit depth can
+ * name, which some tools write; we read the colours ourselves, so it may as well see one of a single black.
+ */
+static struct bytes as_shown(const struct png *p, size_t at)
 {
-    return chunk_is(file, at, "IHDR") || chunk_is(file, at, "PLTE") || chunk_is(file, at, "IDAT") ||
-           chunk_is(file, at, "IEND");
+    static const uint8_t black[] = {0, 0, 0, 3, 'P', 'L', 'T', 'E', 0, 0, 0, 0xa7, 0x7a, 0x3d, 0xda};
+    const struct bytes chunk = {p->file.data + at, MIN(chunk_end(p->file, at), p->file.length) - at};
+    if (chunk_is(p->file, at, "PLTE")) {
+        const bool too_long = chunk.length > CHUNK_FRAME_BYTES + ((size_t)3 << p->header.bit_depth);
+        return too_long ? (struct bytes){black, sizeof black} : chunk;
+    }
+    const bool needed =
+        chunk_is(p->file, at, "IHDR") || chunk_is(p->file, at, "IDAT") || chunk_is(p->file, at, "IEND");
+    return needed ? chunk : (struct bytes){0};
 }
 
 static int read_shown(spng_ctx *context, void *user, void *to, size_t length)
@@ -46,16 +57,14 @@ static int read_shown(spng_ctx *context, void *user, void *to, size_t length)
     (void)context;
     struct png *p = user;
     for (size_t done = 0; done < length;) {
-        while (p->at == p->shown_end && p->at < p->file.length) {
-            p->shown_end = chunk_end(p->file, p->at);
-            if (!is_shown(p->file, p->at))
-                p->at = p->shown_end;
+        for (; p->shown.length == 0; p->next_chunk = chunk_end(p->file, p->next_chunk)) {
+            if (p->next_chunk >= p->file.length)
+                return SPNG_IO_EOF;
+            p->shown = as_shown(p, p->next_chunk);
         }
-        if (p->at >= p->file.length)
-            return SPNG_IO_EOF;
-        const size_t n = MIN(length - done, MIN(p->shown_end, p->file.length) - p->at);
-        memcpy((uint8_t *)to + done, p->file.data + p->at, n);
-        p->at += n;
+        const size_t n = MIN(length - done, p->shown.length);
+        memcpy((uint8_t *)to + done, p->shown.data, n);
+        p->shown = bytes_after(p->shown, n);
         done += n;
     }
     return 0;
@@ -73,7 +82,10 @@ static bool succeeded(int status, struct error *err)
 /* The caller frees p->context, whatever happens. */
 static bool png_open(struct png *p, struct bytes file, struct error *err)
 {
-    *p = (struct png){.context = spng_ctx_new(0), .file = file, .shown_end = SIGNATURE_BYTES};
+    *p = (struct png){.context = spng_ctx_new(0),
+                      .file = file,
+                      .shown = {file.data, SIGNATURE_BYTES},
+                      .next_chunk = SIGNATURE_BYTES};
     if (!p->context)
         return image_out_of_memory(err);
     return succeeded(spng_set_png_stream(p->context, read_shown, p), err) &&
@@ -118,8 +130,8 @@ static bool describe(struct bytes file, struct stored_picture *out, struct error
 /* What stretches a sample of fewer than 8 bits to a byte. */
 static int stretch_of(const struct spng_ihdr *header)
 {
-    const bool is_level = header->color_type != SPNG_COLOR_TYPE_INDEXED;
-    return is_level && header->bit_depth < 8 ? 255 / ((1 << header->bit_depth) - 1) : 1;
+    static const int stretches[17] = {[1] = 255, [2] = 85, [4] = 17, [8] = 1, [16] = 1};
+    return header->color_type == SPNG_COLOR_TYPE_INDEXED ? 1 : stretches[header->bit_depth];
 }
 
 static void read_colours(const struct png *p, struct image *image)

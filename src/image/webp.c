@@ -42,7 +42,7 @@ static bool find_first_frame(struct webp *w, struct error *err)
         return format_damaged(err, "the animation has no frame");
     w->left = 2 * (int)little_endian(chunk.data, 3);
     w->top = 2 * (int)little_endian(chunk.data + 3, 3);
-    w->frame_bytes = (struct bytes){chunk.data + FRAME_HEAD_BYTES, chunk.length - FRAME_HEAD_BYTES};
+    w->frame_bytes = bytes_after(chunk, FRAME_HEAD_BYTES);
     if (!succeeded(WebPGetFeatures(w->frame_bytes.data, w->frame_bytes.length, &w->frame), err))
         return false;
     if (w->left + w->frame.width > w->canvas.width || w->top + w->frame.height > w->canvas.height)

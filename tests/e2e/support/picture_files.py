@@ -93,6 +93,9 @@ def png_files():
             if colour == PALETTE or (colour in (GREY, RGB) and depth in (1, 8)):
                 yield f"type{colour}-{depth}bit-clear", png(colour, depth, clear=True)
     yield "tiny-interlaced", png(GREY, 2, interlaced=True, size=(3, 2))
+    usual = chunk(b"PLTE", noise(48).tobytes())
+    for name, colours in [("long", 256), ("short", 3)]:
+        yield f"{name}-palette", png(PALETTE, 4).replace(usual, chunk(b"PLTE", noise(3 * colours).tobytes()))
     yield "gamma", png(before=chunk(b"gAMA", struct.pack(">I", 20000)))
     yield "bad-crc-of-text", png(after=chunk(b"tEXt", b"a\0b", crc=1))
     yield "late-exif", png(after=chunk(b"eXIf", exif(6)[6:]))
