@@ -101,7 +101,7 @@ static size_t add_utf16(struct buffer *out, const uint8_t *bytes, size_t length,
     return at;
 }
 
-static bool decode_text(const char *path, const struct buffer *raw, struct buffer *out, struct error *err)
+bool file_decode_text(const char *path, const struct buffer *raw, struct buffer *out, struct error *err)
 {
     size_t mark_length;
     const enum encoding encoding = detect_encoding((const uint8_t *)raw->data, raw->length, &mark_length);
@@ -119,7 +119,7 @@ static bool decode_text(const char *path, const struct buffer *raw, struct buffe
 bool file_read_text(const char *path, struct buffer *out, struct error *err)
 {
     struct buffer raw = {0};
-    const bool ok = file_read(path, &raw, err) && decode_text(path, &raw, out, err);
+    const bool ok = file_read(path, &raw, err) && file_decode_text(path, &raw, out, err);
     buffer_free(&raw);
     return ok;
 }

@@ -20,6 +20,9 @@ bool file_read(const char *path, struct buffer *out, struct error *err);
  * byte-order mark. Line ends are kept as they are. */
 bool file_read_text(const char *path, struct buffer *out, struct error *err);
 
+/* The same for a file that has been read. `path` is for the message. */
+bool file_decode_text(const char *path, const struct buffer *raw, struct buffer *out, struct error *err);
+
 /* Reads exactly `size_bytes` at `offset`, from any thread. `path` is for the message. */
 bool file_read_at(int fd, const char *path, uint64_t offset, void *to, size_t size_bytes, struct error *err);
 

@@ -50,6 +50,8 @@ static bool parse_flag(const struct command *command, int argc, char **argv, int
         value = argv[++*at];
     }
     json_object_set_new(args->flags, flag->name, json_string_nocheck(value ? value : ""));
+    json_array_append_new(args->mentions,
+                          json_pack("[s, O]", flag->name, json_object_get(args->flags, flag->name)));
     return true;
 }
 
@@ -62,7 +64,7 @@ static bool looks_like_short_flag(const char *word)
 bool arguments_parse(const struct command *command, int argc, char **argv, struct arguments *args,
                      struct error *err)
 {
-    *args = (struct arguments){.flags = json_object()};
+    *args = (struct arguments){.flags = json_object(), .mentions = json_array()};
     int n_operands = 0;
     bool flags_ended = false;
     for (int at = 0; at < argc; at++) {
@@ -90,6 +92,12 @@ bool arguments_parse(const struct command *command, int argc, char **argv, struc
         return error_set(err, ERR_USAGE, "an argument is missing: cairn %s %s", command->name,
                          command->operands);
     return true;
+}
+
+void arguments_free(struct arguments *args)
+{
+    json_decref(args->flags);
+    json_decref(args->mentions);
 }
 
 const char *flag_text(const struct arguments *args, const char *name)

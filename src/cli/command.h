@@ -17,6 +17,7 @@ enum { MAX_OPERANDS = 2, MAX_FLAG_TABLES = 4 };
 struct arguments {
     const char *operands[MAX_OPERANDS]; /* NULL where not given */
     json_t *flags;                      /* by name; see flag_text */
+    json_t *mentions;                   /* each flag in the order given, as [name, value] */
     bool json;                          /* --json, which every command takes */
 };
 
@@ -32,9 +33,10 @@ struct command {
 extern const struct command serve_command, run_command, pull_command, tokenize_command, score_command,
     bench_command, doctor_command;
 
-/* Parses what follows the command's name. After any outcome, the caller releases args->flags. */
+/* Parses what follows the command's name. After any outcome, the caller calls arguments_free. */
 bool arguments_parse(const struct command *command, int argc, char **argv, struct arguments *args,
                      struct error *err);
+void arguments_free(struct arguments *args);
 
 /* The flag's value, "" for a switch that was given, or NULL. The last mention counts. */
 const char *flag_text(const struct arguments *args, const char *name);

@@ -94,7 +94,7 @@ static bool dispatch(int argc, char **argv, struct error *err)
     }
     struct arguments args;
     const bool ok = arguments_parse(command, argc - 2, argv + 2, &args, err) && command->run(&args, err);
-    json_decref(args.flags);
+    arguments_free(&args);
     return ok;
 }
 

@@ -7,6 +7,7 @@ const struct flag model_flags[] = {
     {"quantize", "none|q8|q4", "narrow the weights while loading (default: none)"},
     {"threads", "N", "default: the cores that this process may use"},
     {"memory", "SIZE", "the most to use, such as 6G (default: what the machine can spare)"},
+    {"image-memory", "SIZE", "of that, for decoding images (default: a fifth, up to 1.5G)"},
     {"max-context", "N", "the longest sequence, in tokens (default: the model's)"},
     {"chunk", "N", "the most tokens in one step (default: 512)"},
     {"device", "cpu", "where the model runs"},

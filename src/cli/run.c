@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/utf8.h"
+#include "cli/attach.h"
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
 #include "request/answer.h"
@@ -13,7 +14,8 @@ struct conversation {
     const struct arguments *args;
     struct service *service;
     struct flag_fields flags;
-    json_t *body; /* a Chat Completions request with the turns so far; NULL for plain text */
+    json_t *body;  /* a Chat Completions request with the turns so far; NULL for plain text */
+    json_t *files; /* the parts that will open the next message */
     bool interactive;
 };
 
@@ -71,10 +73,15 @@ static bool make_request(struct conversation *c, const struct buffer *text, stru
         wants_chance |= flag_text(c->args, *name) != NULL;
     if (!wants_chance)
         r->sampling.temperature = 0;
+    if (!c->body && json_array_size(c->files) > 0)
+        return error_set(err, ERR_UNSUPPORTED,
+                         "images and files need a model with a chat format, and no --raw");
     if (!c->body)
         return request_set_text(r, s, buffer_text(text), text->length, ENCODE_FRAME | ENCODE_CONTROL, err);
-    return add_message(c, "user", buffer_text(text), text->length, err) &&
-           request_set_chat(r, s, c->body, err);
+    if (!add_message(c, "user", buffer_text(text), text->length, err))
+        return false;
+    attach_to_message(c->files, json_array_get(messages_of(c), json_array_size(messages_of(c)) - 1));
+    return request_set_chat(r, s, c->body, err) || attach_blame(err);
 }
 
 static void remember_reply(struct conversation *c, const struct answer *answer)
@@ -114,6 +121,7 @@ static bool chat(struct conversation *c, struct error *err)
     if (!service_start(c->service, err))
         return false;
     log_note("end a line with \\ to go on; Ctrl-C stops a reply, /clear forgets the chat, and Ctrl-D leaves");
+    log_note("/image PATH or /file PATH adds one to your next message");
     const size_t n_opening = json_array_size(messages_of(c));
     struct buffer text = {0};
     while (terminal_read_message(&text) && strcmp(buffer_text(&text), "/exit") != 0) {
@@ -121,6 +129,10 @@ static bool chat(struct conversation *c, struct error *err)
         struct error failure;
         if (strcmp(buffer_text(&text), "/clear") == 0) {
             keep_messages(c, n_opening);
+            json_array_clear(c->files);
+        } else if (attach_is_command(buffer_text(&text))) {
+            if (!attach_by_command(c->files, buffer_text(&text), &failure))
+                log_error("%s", failure.message);
         } else if (text.length && !take_turn(c, &text, &failure)) {
             const bool chat_is_full = failure.code == ERR_TOO_LONG && n_before > n_opening;
             log_error("%s%s", failure.message, chat_is_full ? "; /clear forgets the earlier turns" : "");
@@ -168,17 +180,22 @@ static bool run(const struct arguments *args, struct error *err)
         return error_set(
             err, ERR_USAGE,
             "--raw leaves out the chat format, so it cannot go with --system or --reasoning-effort");
-    struct conversation c = {.args = args, .interactive = !args->operands[1] && isatty(STDIN_FILENO)};
+    struct conversation c = {
+        .args = args, .files = json_array(), .interactive = !args->operands[1] && isatty(STDIN_FILENO)};
     flag_fields_open(&c.flags, &run_command, args, err);
-    const struct service_options options = service_options_read(&c.flags.fields);
+    struct service_options options = service_options_read(&c.flags.fields);
+    options.with_files = options.with_images =
+        c.interactive || flag_text(args, "image") || flag_text(args, "file");
 
     struct buffer text = {0};
-    if (check_request_flags(&c.flags) && (c.interactive || read_prompt(args, &text, err)))
+    if (check_request_flags(&c.flags) && attach_by_flags(c.files, args, err) &&
+        (c.interactive || read_prompt(args, &text, err)))
         c.service = service_open(args->operands[0], &options, err);
     const bool ok = c.service && begin_conversation(&c, err) &&
                     (c.interactive ? chat(&c, err) : take_turn(&c, &text, err));
     buffer_free(&text);
     json_decref(c.body);
+    json_decref(c.files);
     service_close(c.service);
     flag_fields_close(&c.flags);
     return ok;
@@ -186,6 +203,8 @@ static bool run(const struct arguments *args, struct error *err)
 
 static const struct flag run_flags[] = {
     {"system", "TEXT", "a system message"},
+    {"image", "FILE", "a picture to show; may be repeated"},
+    {"file", "FILE", "a PDF, a text file or a picture to show; may be repeated"},
     {"reasoning-effort", "LEVEL", "for a model that thinks first: none, low, high or max"},
     {"raw", NULL, "continue the prompt as it is, without the chat format"},
     {"max-tokens", "N", "the longest reply (default: until the context is full)"},

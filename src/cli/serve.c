@@ -23,6 +23,7 @@ static const struct flag serve_flags[] = {
     {"tls-cert", "FILE", "serve HTTPS with this PEM certificate chain"},
     {"tls-key", "FILE", "its private key (default: in the same file)"},
     {"model-name", "NAME", "what clients see (default: the hub name or the folder's)"},
+    {"text-only", NULL, "leave the vision tower out, and refuse images"},
     {"max-body", "SIZE", "the largest request body (default: 128M)"},
     {"request-memory", "SIZE", "for requests being read (default: up to an eighth of the memory)"},
     {"fetch-hosts", "LIST", "hosts from which a request's URLs are fetched (default: none)"},

@@ -6,33 +6,43 @@
 #include "base/file.h"
 #include "checkpoint/hub.h"
 #include "cli/command.h"
-#include "text/chat.h"
+#include "request/media/attachments.h"
+#include "request/request.h"
 
-static bool encode_request(const char *folder, const struct tokenizer *tokenizer, const char *path,
-                           const struct buffer *text, struct prompt *out, struct error *err)
+static bool encode_request(const char *folder, const char *path, const struct buffer *text,
+                           struct id_list *out, struct error *err)
 {
     const char *what = strcmp(path, "-") == 0 ? "standard input" : path;
-    json_t *request = chat_parse_request(buffer_text(text), text->length, what, err);
-    struct chat_format *format = request ? chat_format_open(folder, tokenizer, err) : NULL;
-    const bool ok = format && (chat_render(format, request, out, err) || error_prefix(err, "%s", what));
-    chat_format_close(format);
-    json_decref(request);
+    json_t *body = chat_parse_request(buffer_text(text), text->length, what, err);
+    struct service *s = body ? service_open_for_prompts(folder, body_has_attachments(body), err) : NULL;
+    struct request r = {0};
+    const bool ok = s && (request_render_chat(&r, s, body, err) || error_prefix(err, "%s", what));
+    id_list_extend(out, r.prompt.ids, r.prompt.count);
+    request_free(&r);
+    service_close(s);
+    json_decref(body);
     return ok;
 }
 
-static bool encode(const struct arguments *args, const struct buffer *text, struct prompt *out,
+static bool encode_text(const char *folder, bool with_control, const struct buffer *text, struct id_list *out,
+                        struct error *err)
+{
+    struct tokenizer *tokenizer = tokenizer_open(folder, err);
+    const unsigned flags = ENCODE_FRAME | (with_control ? ENCODE_CONTROL : ENCODE_PLAIN);
+    const bool ok =
+        tokenizer && tokenizer_encode(tokenizer, buffer_text(text), text->length, flags, out, err);
+    tokenizer_close(tokenizer);
+    return ok;
+}
+
+static bool encode(const struct arguments *args, const struct buffer *text, struct id_list *out,
                    struct error *err)
 {
     char *folder = model_locate(args->operands[0], flag_text(args, "revision"), FILES_TEXT, err);
-    struct tokenizer *tokenizer = folder ? tokenizer_open(folder, err) : NULL;
     const char *request_path = flag_text(args, "request");
-    const unsigned flags = ENCODE_FRAME | (flag_text(args, "control") ? ENCODE_CONTROL : ENCODE_PLAIN);
-    bool ok = tokenizer != NULL;
-    if (ok && request_path)
-        ok = encode_request(folder, tokenizer, request_path, text, out, err);
-    else if (ok)
-        ok = tokenizer_encode(tokenizer, buffer_text(text), text->length, flags, &out->ids, err);
-    tokenizer_close(tokenizer);
+    const bool ok =
+        folder && (request_path ? encode_request(folder, request_path, text, out, err)
+                                : encode_text(folder, flag_text(args, "control") != NULL, text, out, err));
     free(folder);
     return ok;
 }
@@ -66,11 +76,11 @@ static void print_ids(const struct id_list *list, bool as_json)
 static bool tokenize(const struct arguments *args, struct error *err)
 {
     struct buffer input = {0};
-    struct prompt prompt = {0};
-    const bool ok = read_input(args, &input, err) && encode(args, &input, &prompt, err);
+    struct id_list ids = {0};
+    const bool ok = read_input(args, &input, err) && encode(args, &input, &ids, err);
     if (ok)
-        print_ids(&prompt.ids, args->json);
-    prompt_free(&prompt);
+        print_ids(&ids, args->json);
+    id_list_free(&ids);
     buffer_free(&input);
     return ok;
 }

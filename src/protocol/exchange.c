@@ -21,6 +21,7 @@ void *exchange_new(size_t size_bytes, const struct exchange_input *input, enum d
     *x = (struct exchange){.status = 200,
                            .service = input->service,
                            .dialect = dialect,
+                           .meter = input->meter,
                            .model_name = copy_as_utf8(input->model_name),
                            .request_id = copy_as_utf8(input->request_id),
                            .created_s = time(NULL)};
@@ -58,6 +59,7 @@ struct request *exchange_add_request(struct exchange *x, const struct json_field
     x->requests = xreallocarray(x->requests, x->n_requests + 1, sizeof *x->requests);
     struct request *r = &x->requests[x->n_requests++];
     request_init(r, x->service, f);
+    r->meter = x->meter;
     return r;
 }
 

@@ -77,7 +77,7 @@ struct fault fault_full_context(enum wording wording, const struct service *s, c
     struct fault fault = {.status = 400, .code = "context_length_exceeded"};
     snprintf(fault.param, sizeof fault.param, "%s", params[wording]);
     char *out = fault.message;
-    const size_t room = sizeof fault.message, n_prompt = r->prompt.count;
+    const size_t room = sizeof fault.message, n_prompt = r->n_tokens;
     const int context = s->budget.context_tokens, n_reply = MIN(r->max_tokens, 1);
     switch (wording) {
     case WORDING_CHAT:

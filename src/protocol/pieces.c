@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "request/media/file_part.h"
 #include "request/request.h"
 
 struct origin origin_of(const struct json_fields *from, const char *key)
@@ -42,6 +43,31 @@ void parts_add_text(json_t *parts, const char *text)
     json_t *string = json_string(text);
     parts_add(parts, string);
     json_decref(string);
+}
+
+void parts_add_image(json_t *parts, const struct json_fields *from, const char *key)
+{
+    const json_t *data = field_text(from, key);
+    if (data)
+        json_array_append_new(parts, json_pack("{s:s, s:O, s:s}", "type", "image_url", "image_url", data,
+                                               "origin", origin_of(from, key).text));
+}
+
+void parts_add_file(json_t *parts, const struct json_fields *from, const char *key, const char *name,
+                    const char *type)
+{
+    const json_t *data = field_text(from, key);
+    if (data)
+        json_array_append_new(parts, json_pack("{s:s, s:{s:O, s:s*, s:s*}, s:s}", "type", "file", "file",
+                                               "file_data", data, "filename", name, "format", type, "origin",
+                                               origin_of(from, key).text));
+}
+
+void field_refuse_file_id(const struct json_fields *f)
+{
+    struct json_fields unsupported = *f;
+    unsupported.code = ERR_UNSUPPORTED;
+    json_field_fail(&unsupported, "file_id", FILE_ID_REFUSAL);
 }
 
 json_t *chosen_function(json_t *name)

@@ -26,6 +26,15 @@ static inline json_t *json_share(const json_t *value)
 void parts_add(json_t *parts, const json_t *text);
 void parts_add_text(json_t *parts, const char *text);
 
+/* Each adds a part for the string `key` of `from`: a data URL, base64 or an address. A file's name and its
+ * MIME type may be NULL. */
+void parts_add_image(json_t *parts, const struct json_fields *from, const char *key);
+void parts_add_file(json_t *parts, const struct json_fields *from, const char *key, const char *name,
+                    const char *type);
+
+/* Fails on the object's `file_id`. */
+void field_refuse_file_id(const struct json_fields *f);
+
 /* A new reference to a function's name as `tool_choice` gives it. */
 json_t *chosen_function(json_t *name);
 

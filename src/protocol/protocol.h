@@ -25,6 +25,7 @@ struct exchange_input {
     enum dialect dialect;  /* DIALECT_ANTHROPIC if there is an anthropic-version header */
     const char *body;
     size_t length;
+    struct meter meter;
 };
 
 /* One HTTP request's state; each protocol embeds it first in its own. One thread at a time uses it. */
@@ -32,12 +33,14 @@ struct exchange {
     struct request *requests; /* to run */
     size_t n_requests;
     int status;
-    bool streamed;     /* `out` is an event stream, sent as it grows; or else JSON, sent after `finish` */
-    struct buffer out; /* the server takes from it, and truncates it */
+    bool streamed;       /* `out` is an event stream, sent as it grows; or else JSON, sent after `finish` */
+    struct buffer out;   /* the server takes from it, and truncates it */
+    uint64_t kept_bytes; /* of what the protocol has copied from the body */
 
     /* The rest is the protocols'. */
     const struct service *service;
     enum dialect dialect;
+    struct meter meter; /* only during `open` */
     char *model_name, *request_id;
     int64_t created_s;       /* since 1970 */
     struct outcome *choices; /* of all requests, in order */

@@ -221,6 +221,22 @@ void translation_add_call(struct translation *t, const json_t *id, json_t *name,
                                            "function", "name", name, "arguments", arguments));
 }
 
+/* Only now do the parts have their last places. */
+static void note_files(struct translation *t, size_t message)
+{
+    static const char *const fields[] = {"image_url", "file.file_data"};
+    const json_t *parts = json_object_get(json_array_get(t->messages, message), "content");
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *part = json_array_get(parts, i), *origin = json_object_get(part, "origin");
+        if (!origin)
+            continue;
+        char path[96];
+        snprintf(path, sizeof path, "messages[%zu].content[%zu].%s", message, i,
+                 fields[json_object_get(part, "file") != NULL]);
+        translation_note_origin(t, path, json_string_value(origin));
+    }
+}
+
 /* An error begins with a path in the chat body. Replaces the longest start of it whose origin is known. */
 static void rename_field(const struct translation *t, struct error *err)
 {
@@ -237,8 +253,8 @@ static void rename_field(const struct translation *t, struct error *err)
 
 static bool count_prompt(const struct translation *t, int *n_tokens, struct error *err)
 {
-    struct request r = {0};
-    const bool ok = request_render_chat(&r, t->exchange->service, t->chat, err);
+    struct request r = {.meter = t->exchange->meter};
+    const bool ok = request_count_chat(&r, t->exchange->service, t->chat, err);
     *n_tokens = r.n_billed;
     request_free(&r);
     return ok;
@@ -251,8 +267,10 @@ bool translation_finish(struct translation *t, int *n_tokens, struct error *err)
         {"n", "[1]", use_chat}, {"logprobs", "[false]", use_chat}, {"top_logprobs", "[0]", use_chat}, {0}};
     declare_loaded_tools(t);
     exclude_withdrawn_tools(t);
-    for (size_t i = 0; i < json_array_size(t->messages); i++)
+    for (size_t i = 0; i < json_array_size(t->messages); i++) {
         join_reasoning(json_array_get(t->messages, i));
+        note_files(t, i);
+    }
 
     bool ok = true;
     const struct json_fields f = {.object = t->chat, .code = ERR_INVALID, .ok = &ok, .err = err};

@@ -156,6 +156,8 @@ struct job *choice_new(const struct service *s, const struct request *r, int ind
                                  .n_top = r->n_top_logprobs,
                                  .message_ends = r->message_ends.ids,
                                  .n_message_ends = (int)r->message_ends.count,
+                                 .pictures = r->pictures,
+                                 .n_pictures = (int)r->n_pictures,
                                  .salt = r->salt.data,
                                  .salt_length = r->salt.length,
                                  .start = on_start,

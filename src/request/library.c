@@ -61,6 +61,7 @@ cairn_model *cairn_open(const char *model, const char *options, cairn_error *err
     struct service_options read = service_options_read(
         &(struct json_fields){.object = json, .code = ERR_USAGE, .ok = &ok, .err = &err});
     read.n_sequences = LIBRARY_SEQUENCES;
+    read.with_files = read.with_images = true;
     struct service *s = ok ? service_open(model, &read, &err) : NULL;
     json_decref(json);
     if (s && service_start(s, &err))

@@ -49,18 +49,12 @@ static void read_stops(struct request *r, const struct service *s, const struct 
         json_field_fail(f, "stop", "needs a tokenizer, which this model lacks; use stop_token_ids");
 }
 
-static bool is_token_id(const json_t *id, const struct service *s)
-{
-    return json_is_integer(id) && json_integer_value(id) >= 0 &&
-           json_integer_value(id) < s->model->vocab_size;
-}
-
 static void read_stop_ids(struct request *r, const struct service *s, const struct json_fields *f)
 {
     const json_t *ids = json_field_array(f, "stop_token_ids");
     for (size_t i = 0; i < json_array_size(ids) && *f->ok; i++) {
         const json_t *id = json_array_get(ids, i);
-        if (i == MAX_STOP_IDS || !is_token_id(id, s))
+        if (i == MAX_STOP_IDS || !service_is_token_id(s, id))
             json_field_fail(f, "stop_token_ids", "must be at most %d token ids from 0 to %d", MAX_STOP_IDS,
                             s->model->vocab_size - 1);
         id_list_add(&r->stop_ids, (int32_t)json_integer_value(id));
@@ -143,110 +137,13 @@ void request_free(struct request *r)
 {
     id_list_free(&r->prompt);
     id_list_free(&r->message_ends);
+    for (size_t i = 0; i < r->n_pictures; i++)
+        picture_source_release(r->pictures[i].source);
+    free(r->pictures);
     buffer_free(&r->salt);
     reply_form_free(&r->form);
     constraint_free(r->constraint);
     stop_set_free(&r->stops);
     id_list_free(&r->stop_ids);
     free((void *)r->sampling.biases);
-}
-
-static bool fit_context(struct request *r, const struct service *s, struct error *err)
-{
-    const int context = s->budget.context_tokens;
-    if (r->prompt.count == 0)
-        return error_set(err, ERR_INVALID, "the prompt is empty");
-    const int least_reply = r->needs_all_tokens ? r->max_tokens : MIN(r->max_tokens, 1);
-    const char *remedy = context < s->model->context_tokens
-                             ? "shorten the prompt, or raise --memory or --max-context"
-                             : "shorten the prompt";
-    if (r->prompt.count > (size_t)context)
-        return error_set(err, ERR_TOO_LONG, "the prompt has %zu tokens, but the context holds %d; %s",
-                         r->prompt.count, context, remedy);
-    if (r->prompt.count + least_reply > (size_t)context)
-        return error_set(err, ERR_TOO_LONG,
-                         "the prompt has %zu tokens and the reply needs %d, but the context holds %d; %s",
-                         r->prompt.count, least_reply, context, remedy);
-    r->max_tokens = MIN(r->max_tokens, context - (int)r->prompt.count);
-    for (size_t i = 0; i < r->prompt.count; i++)
-        if (r->prompt.ids[i] >= s->model->vocab_size)
-            return error_set(err, ERR_INVALID,
-                             "the tokenizer gave id %d, but config.json has a vocab_size of %d; take both "
-                             "from the same model",
-                             r->prompt.ids[i], s->model->vocab_size);
-    return true;
-}
-
-/* The caller frees `prompt`, which keeps only its rules. */
-static bool render(struct request *r, const struct service *s, const json_t *body, struct prompt *prompt,
-                   struct error *err)
-{
-    if (!service_has_chat(s, err) || !chat_render(s->chat, body, prompt, err))
-        return false;
-    r->is_chat = true;
-    r->prompt = prompt->ids;
-    r->message_ends = prompt->message_ends;
-    r->n_billed = (int)r->prompt.count - prompt->n_unbilled;
-    r->form = reply_form_of(&prompt->rules);
-    prompt->ids = prompt->message_ends = (struct id_list){0};
-    return true;
-}
-
-bool request_render_chat(struct request *r, const struct service *s, const json_t *body, struct error *err)
-{
-    struct prompt prompt = {0};
-    const bool ok = render(r, s, body, &prompt, err);
-    prompt_free(&prompt);
-    return ok;
-}
-
-static bool constrain(struct request *r, const struct service *s, const struct prompt *prompt,
-                      struct error *err)
-{
-    if (prompt->content_begun && prompt->rules.json_content)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "response_format cannot be enforced on a reply that a partial message has begun; "
-                         "leave out one of them");
-    return constraint_new(&r->constraint, s->token_index, &prompt->rules, err);
-}
-
-bool request_set_chat(struct request *r, const struct service *s, const json_t *body, struct error *err)
-{
-    struct prompt prompt = {0};
-    const bool ok =
-        render(r, s, body, &prompt, err) && fit_context(r, s, err) && constrain(r, s, &prompt, err);
-    prompt_free(&prompt);
-    return ok;
-}
-
-static bool accept_plain_prompt(struct request *r, const struct service *s, struct error *err)
-{
-    r->n_billed = (int)r->prompt.count;
-    return fit_context(r, s, err);
-}
-
-bool request_set_text(struct request *r, const struct service *s, const char *text, size_t length,
-                      unsigned encode_flags, struct error *err)
-{
-    if (s->reads_bytes) {
-        for (size_t i = 0; i < length; i++)
-            id_list_add(&r->prompt, (unsigned char)text[i] % s->model->vocab_size);
-        return accept_plain_prompt(r, s, err);
-    }
-    return service_has_tokenizer(s, err) &&
-           tokenizer_encode(s->tokenizer, text, length, encode_flags, &r->prompt, err) &&
-           accept_plain_prompt(r, s, err);
-}
-
-bool request_set_ids(struct request *r, const struct service *s, const json_t *ids, struct error *err)
-{
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        const json_t *id = json_array_get(ids, i);
-        if (!is_token_id(id, s))
-            return error_set(err, ERR_INVALID,
-                             "prompt[%zu] is not in the vocabulary: a token id is from 0 to %d", i,
-                             s->model->vocab_size - 1);
-        id_list_add(&r->prompt, (int32_t)json_integer_value(id));
-    }
-    return accept_plain_prompt(r, s, err);
 }

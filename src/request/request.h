@@ -1,6 +1,7 @@
 /* The one kind of request that the command line, the library and every protocol turn theirs into. */
 #pragma once
 
+#include "request/meter.h"
 #include "request/service.h"
 #include "text/reply.h"
 #include "text/stops.h"
@@ -11,7 +12,12 @@ enum { MAX_CHOICES = 128, MAX_SALT_BYTES = 1024, MAX_STOP_IDS = 1024 };
 struct request {
     struct id_list prompt;
     struct id_list message_ends;
-    int n_billed; /* usage.prompt_tokens */
+    struct picture *pictures; /* each is an owner of its source */
+    size_t n_pictures;
+    uint64_t file_bytes; /* that those keep */
+    struct meter meter;  /* optional; for the caller to set before the prompt */
+    size_t n_tokens;     /* in the prompt, even if it was too long to be written out */
+    int n_billed;        /* usage.prompt_tokens */
     struct buffer salt;
     bool is_chat;                  /* the reply is in the model's chat format; or else it is plain text */
     struct reply_form form;        /* of a chat */
@@ -41,12 +47,15 @@ void request_init_score(struct request *r, const struct json_fields *f);
 void request_free(struct request *r);
 
 /* Each of these sets the prompt, and checks it against the vocabulary and the context. A prompt beyond the
- * context is ERR_TOO_LONG, with `prompt` and `n_billed` set, so that a protocol can word the error.
- * `body` is a Chat Completions body; its tools and its response format are checked and compiled. */
+ * context is ERR_TOO_LONG, with `n_tokens` and `n_billed` set, so that a protocol can word the error.
+ * `body` is a Chat Completions body; its tools and its response format are checked and compiled, and its
+ * images decoded, which may take a while. */
 bool request_set_chat(struct request *r, const struct service *s, const json_t *body, struct error *err);
 bool request_set_text(struct request *r, const struct service *s, const char *text, size_t length,
                       unsigned encode_flags, struct error *err);
 bool request_set_ids(struct request *r, const struct service *s, const json_t *ids, struct error *err);
 
-/* Only renders, for counting and showing a prompt. The request cannot be started. */
+/* The first only sets `n_tokens` and `n_billed`, and the second also the ids. Neither minds the context or
+ * decodes an image, and the request cannot be started. */
+bool request_count_chat(struct request *r, const struct service *s, const json_t *body, struct error *err);
 bool request_render_chat(struct request *r, const struct service *s, const json_t *body, struct error *err);

@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "base/units.h"
 #include "engine/device.h"
+#include "request/media/media.h"
 #include "request/request.h"
 
 enum {
@@ -17,13 +18,15 @@ enum {
     MAX_QUEUE = 1 << 14,
     MAX_THREADS = 1 << 10,
     MARGIN_BYTES = 32 << 20, /* for stacks, requests, and the rounding of huge pages */
+    LEAST_IMAGE_BYTES = 8 << 20,
+    MOST_IMAGE_BYTES = 3 << 29, /* by default: a 108-megapixel photo passes, even as a progressive JPEG */
 };
 
 static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
 
-const char *const service_option_names[] = {
-    "device",         "precision", "quantize",    "threads", "revision",
-    "random_weights", "memory",    "max_context", "chunk",   NULL};
+const char *const service_option_names[] = {"device",   "precision",      "quantize", "threads",
+                                            "revision", "random_weights", "memory",   "max_context",
+                                            "chunk",    "image_memory",   NULL};
 
 struct service_options service_options_read(const struct json_fields *f)
 {
@@ -37,6 +40,7 @@ struct service_options service_options_read(const struct json_fields *f)
     o.revision = json_field_string(f, "revision", NULL);
     o.random_weights = json_field_bool(f, "random_weights", false);
     o.memory_bytes = json_field_size(f, "memory", 0);
+    o.image_bytes = json_field_size(f, "image_memory", 0);
     o.context_tokens = (int)json_field_int(f, "max_context", 0, 1, INT32_MAX);
     o.step_tokens = (int)json_field_int(f, "chunk", DEFAULT_STEP_TOKENS, 1, MAX_STEP_TOKENS);
     return o;
@@ -46,7 +50,8 @@ struct service_options service_options_read_serving(const struct json_fields *f)
 {
     struct service_options o = service_options_read(f);
     o.n_sequences = (int)json_field_int(f, "max_sequences", DEFAULT_SEQUENCES, 1, MAX_SEQUENCES);
-    o.keeps_prefixes = true;
+    o.keeps_prefixes = o.with_files = true;
+    o.with_images = !json_field_bool(f, "text_only", false);
     o.cache_tokens = (int)json_field_int(f, "cache_tokens", 0, 1, INT32_MAX);
     o.snapshot_bytes = json_field_size(f, "snapshot_memory", 0);
     o.engine.max_waiting = (int)json_field_int(f, "max_queue", DEFAULT_QUEUE, 0, MAX_QUEUE);
@@ -102,6 +107,27 @@ static void open_text(struct service *s, const char *folder)
         s->token_index = index_tokens(s);
 }
 
+/* The default share for images gives way to a model that would not fit beside it. */
+static bool plan_with_images(struct service *s, const struct service_options *o, struct budget_wishes wishes,
+                             struct error *err)
+{
+    if (!o->with_files)
+        return budget_plan(&s->budget, s->model, s->device, wishes, err);
+    const bool takes_images = s->media->takes_images;
+    const uint64_t share = MIN(s->memory_bytes / (takes_images ? 5 : 64), MOST_IMAGE_BYTES);
+    const uint64_t least = o->image_bytes ? o->image_bytes : MIN(share, LEAST_IMAGE_BYTES);
+    const uint64_t others = wishes.reserved_bytes;
+    wishes.picture_patches = takes_images ? image_most_patches(&s->media->settings) : 0;
+    for (uint64_t size_bytes = o->image_bytes ? least : share;; size_bytes = MAX(size_bytes / 4, least)) {
+        wishes.reserved_bytes = others + size_bytes;
+        media_set_memory(s->media, size_bytes);
+        if (budget_plan(&s->budget, s->model, s->device, wishes, err))
+            return true;
+        if (err->code != ERR_NO_ROOM || size_bytes == least)
+            return false;
+    }
+}
+
 static bool plan_memory(struct service *s, const struct service_options *o, struct error *err)
 {
     const uint64_t in_use = process_memory();
@@ -123,7 +149,7 @@ static bool plan_memory(struct service *s, const struct service_options *o, stru
                                          .uses_disk = o->engine.cache_dir != NULL,
                                          .cache_tokens = o->cache_tokens,
                                          .snapshot_bytes = o->snapshot_bytes};
-    return budget_plan(&s->budget, s->model, s->device, wishes, err);
+    return plan_with_images(s, o, wishes, err);
 }
 
 static struct service *open_folder(const char *folder, const struct service_options *options,
@@ -138,6 +164,8 @@ static struct service *open_folder(const char *folder, const struct service_opti
     s->device = device_new(options->device, err);
     s->model = s->device ? model_open(folder, model_options, err) : NULL;
     const bool ok = s->model && read_generation_config(s, folder, err);
+    if (ok)
+        s->media = media_new(folder, s->model->vision, s->model->no_vision);
     if (ok && !options->ids_only) {
         open_text(s, folder);
         s->reads_bytes = options->random_weights && !s->tokenizer && s->tokenizer_error.code == ERR_NOT_FOUND;
@@ -212,6 +240,33 @@ struct service *service_open(const char *model, const struct service_options *op
     return s;
 }
 
+/* Kimi's tokenizer is often kept without its model, and then has the sizes that were published with it. */
+static struct media *media_for_prompts(struct service *s, const char *folder)
+{
+    static const struct vision published = {.family = VISION_KIMI, .patch_side = 14, .merge_side = 2};
+    struct error why;
+    s->model = model_open(folder, (struct model_options){.random_weights = true, .with_images = true}, &why);
+    if (s->model)
+        return media_new(folder, s->model->vision, s->model->no_vision);
+    const bool is_kimi =
+        why.code == ERR_NOT_FOUND && tokenizer_find_control(s->tokenizer, "<|media_pad|>") >= 0;
+    return media_new(folder, is_kimi ? &published : NULL, why.message);
+}
+
+struct service *service_open_for_prompts(const char *folder, bool with_images, struct error *err)
+{
+    struct service *s = xcalloc(1, sizeof *s);
+    s->tokenizer = tokenizer_open(folder, err);
+    s->chat = s->tokenizer ? chat_format_open(folder, s->tokenizer, err) : NULL;
+    if (!s->chat) {
+        service_close(s);
+        return NULL;
+    }
+    s->media =
+        with_images ? media_for_prompts(s, folder) : media_new(folder, NULL, "images were not asked for");
+    return s;
+}
+
 bool service_start(struct service *s, struct error *err)
 {
     s->engine = engine_open(s->model, s->device, &s->budget, s->engine_options, err);
@@ -223,6 +278,7 @@ void service_close(struct service *s)
     if (!s)
         return;
     engine_close(s->engine);
+    media_free(s->media);
     token_index_free(s->token_index);
     chat_format_close(s->chat);
     tokenizer_close(s->tokenizer);
@@ -244,4 +300,10 @@ bool service_has_chat(const struct service *s, struct error *err)
     if (!s->chat)
         *err = s->chat_error;
     return s->chat != NULL;
+}
+
+bool service_is_token_id(const struct service *s, const json_t *id)
+{
+    return json_is_integer(id) && json_integer_value(id) >= 0 &&
+           json_integer_value(id) < s->model->vocab_size;
 }

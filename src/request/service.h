@@ -13,9 +13,11 @@ struct service_options {
     struct device_options device;
     const char *revision;
     bool random_weights;
+    bool with_files;       /* memory is set aside for reading images and PDFs */
     bool with_images;      /* the vision tower is loaded, if there is one */
     bool ids_only;         /* nothing but config.json and the weights is fetched or read */
     uint64_t memory_bytes; /* 0 for most of what the machine can spare */
+    uint64_t image_bytes;  /* of that, for decoding images and for open PDFs; 0 for a share of it */
     int context_tokens;    /* 0 for the model's */
     int step_tokens, n_sequences;
     bool keeps_prefixes;     /* of many conversations */
@@ -28,7 +30,7 @@ struct service_options {
 /* Reads options named as the flags are, but with underscores. They borrow strings from `fields`. */
 struct service_options service_options_read(const struct json_fields *fields);
 /* The same, with those of a server, and its defaults: max_sequences, max_queue, cache_tokens,
- * snapshot_memory, cache_dir and cache_dir_size. */
+ * snapshot_memory, text_only, cache_dir and cache_dir_size. */
 struct service_options service_options_read_serving(const struct json_fields *fields);
 extern const char *const service_option_names[]; /* ends in NULL */
 
@@ -59,15 +61,21 @@ struct service {
                   struct error *err);
     const void *fetch_context;
 
+    struct media *media;
+
     struct engine_options engine_options;
     struct engine *engine; /* once started */
 };
 
 /* `model` is a folder or a hub name. */
 struct service *service_open(const char *model, const struct service_options *options, struct error *err);
+/* One that can only render and count prompts. It needs no weights, and config.json only `with_images`. */
+struct service *service_open_for_prompts(const char *folder, bool with_images, struct error *err);
 bool service_start(struct service *s, struct error *err);
 void service_close(struct service *s);
 
 /* Each fails with the reason that the part is missing. */
 bool service_has_tokenizer(const struct service *s, struct error *err);
 bool service_has_chat(const struct service *s, struct error *err);
+
+bool service_is_token_id(const struct service *s, const json_t *id);

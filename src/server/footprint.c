@@ -1,6 +1,7 @@
 #include "server/footprint.h"
 
 #include <ctype.h>
+#include <string.h>
 
 #include "base/alloc.h"
 
@@ -8,6 +9,7 @@ enum {
     FIXED_BYTES = 128 << 10, /* a thread's stack, as far as it is touched, and small things */
     PER_BYTE = 2,            /* the body as it came, and in one piece */
     PER_TEXT_BYTE = 14,      /* copies of a string in the tree and the prompt, and its ids */
+    PER_FILE_BYTE = 3,       /* copies of base64 in the tree and in a stored response */
     PER_WORD_BYTE = 36,      /* BPE's lists, for the longest word */
     /* In the tree, in a protocol's translation of it, and as a template's values. */
     PER_ITEM = 96,
@@ -26,11 +28,17 @@ static enum byte_class class_of(unsigned char c)
     return c >= 0x80 || isalpha(c) ? LETTER : isdigit(c) ? DIGIT : c == ' ' ? SPACE : OTHER;
 }
 
-/* Returns where the string ends. A word is a run of one class; an escape may stand for any. */
-static size_t scan_string(const char *json, size_t length, size_t at, size_t *longest_word)
+/* Where it ends, and its length without escapes, if those are all of ASCII. */
+struct scanned {
+    size_t end, n_characters, longest_word;
+};
+
+/* A word is a run of one class; an escape may stand for any. */
+static struct scanned scan_string(const char *json, size_t length, size_t at)
 {
+    struct scanned s = {0};
     enum byte_class class = OTHER;
-    for (size_t word = 0; at < length && json[at] != '"'; at++) {
+    for (size_t word = 0; at < length && json[at] != '"'; at++, s.n_characters++) {
         if (json[at] == '\\') {
             at += at + 1 < length && json[at + 1] == 'u' ? 5 : 1;
             word += 3;
@@ -39,25 +47,59 @@ static size_t scan_string(const char *json, size_t length, size_t at, size_t *lo
             word = next == class ? word + 1 : 1;
             class = next;
         }
-        *longest_word = MAX(*longest_word, word);
+        s.longest_word = MAX(s.longest_word, word);
     }
-    return MIN(at, length);
+    s.end = MIN(at, length);
+    return s;
 }
 
-uint64_t footprint_of_body(const char *json, size_t length, const struct tokenizer *t)
+static bool is_key_of_file(const char *key, size_t length)
 {
-    uint64_t total = FIXED_BYTES + PER_BYTE * (uint64_t)length;
+    static const char *const keys[] = {"url", "image_url", "image", "data", "file_data"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (strlen(keys[i]) == length && memcmp(keys[i], key, length) == 0)
+            return true;
+    return false;
+}
+
+struct body_footprint footprint_of_body(const char *json, size_t length, const struct tokenizer *t)
+{
+    struct body_footprint f = {.size_bytes = FIXED_BYTES + PER_BYTE * (uint64_t)length,
+                               .counts_words = t && !tokenizer_cuts_long_words(t)};
     size_t longest_word = 0;
+    bool file_follows = false;
     for (size_t at = 0; at < length; at++) {
         const char c = json[at];
-        total += c == ',' ? PER_ITEM : c == ':' ? PER_KEY : c == '[' ? PER_ARRAY : c == '{' ? PER_OBJECT : 0;
-        if (c == '"') {
-            const size_t start = at + 1;
-            at = scan_string(json, length, start, &longest_word);
-            total += PER_TEXT_BYTE * (uint64_t)(at - start);
-        }
+        f.size_bytes += c == ','   ? PER_ITEM
+                        : c == ':' ? PER_KEY
+                        : c == '[' ? PER_ARRAY
+                        : c == '{' ? PER_OBJECT
+                                   : 0;
+        file_follows &= c != ',' && c != '{' && c != '[';
+        if (c != '"')
+            continue;
+        const size_t start = at + 1;
+        const struct scanned s = scan_string(json, length, start);
+        at = s.end;
+        f.size_bytes += (file_follows ? PER_FILE_BYTE : PER_TEXT_BYTE) * (uint64_t)(at - start);
+        if (file_follows)
+            f.presumed_length += s.n_characters;
+        else
+            longest_word = MAX(longest_word, s.longest_word);
+        file_follows = is_key_of_file(json + start, at - start);
     }
-    return total + (t && !tokenizer_cuts_long_words(t) ? PER_WORD_BYTE * (uint64_t)longest_word : 0);
+    f.size_bytes += f.counts_words ? PER_WORD_BYTE * (uint64_t)longest_word : 0;
+    return f;
+}
+
+uint64_t footprint_with_files(const struct body_footprint *body, const struct file_usage *files)
+{
+    const uint64_t mistaken = files->is_complete && body->presumed_length > files->encoded_bytes
+                                  ? body->presumed_length - files->encoded_bytes
+                                  : 0;
+    const uint64_t longest_word = MAX(mistaken, files->longest_text);
+    return body->size_bytes + files->kept_bytes + PER_TEXT_BYTE * (files->text_bytes + mistaken) +
+           (body->counts_words ? PER_WORD_BYTE * longest_word : 0);
 }
 
 uint64_t footprint_of_text(uint64_t length)
@@ -67,9 +109,9 @@ uint64_t footprint_of_text(uint64_t length)
 
 uint64_t footprint_of_exchange(const struct exchange *x)
 {
-    uint64_t total = FIXED_BYTES;
+    uint64_t total = FIXED_BYTES + x->kept_bytes;
     for (size_t i = 0; i < x->n_requests; i++)
-        total += x->requests[i].prompt.capacity * sizeof(int32_t);
+        total += x->requests[i].prompt.capacity * sizeof(int32_t) + x->requests[i].file_bytes;
     return total;
 }
 

@@ -4,8 +4,18 @@
 
 #include "protocol/protocol.h"
 
-/* While the body is parsed, rendered and tokenised. The tokenizer may be NULL. */
-uint64_t footprint_of_body(const char *json, size_t length, const struct tokenizer *t);
+/* While the body is parsed, rendered and tokenised. Strings that look like files are presumed to be so. */
+struct body_footprint {
+    uint64_t size_bytes;
+    uint64_t presumed_length; /* of those strings */
+    bool counts_words;
+};
+
+/* The tokenizer may be NULL. */
+struct body_footprint footprint_of_body(const char *json, size_t length, const struct tokenizer *t);
+
+/* The same with what its files have come to, and with any wrong presumption put right. */
+uint64_t footprint_with_files(const struct body_footprint *body, const struct file_usage *files);
 
 /* The same for a body of this length that is all ordinary text. */
 uint64_t footprint_of_text(uint64_t length);

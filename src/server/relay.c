@@ -27,6 +27,7 @@ struct relay {
     /* The opener owns these until it sets `is_open`. */
     pthread_t opener;
     atomic_bool is_open, is_unwanted;
+    struct body_footprint footprint;
     struct exchange *exchange;
     struct generation *generation;
     struct error refusal;
@@ -44,6 +45,15 @@ static void wake(void *alarm)
     alarm_ring(alarm);
 }
 
+static bool allow_files(void *context, const struct file_usage *files, struct error *err)
+{
+    struct relay *r = context;
+    if (http_call_hold(r->visit.call, footprint_with_files(&r->footprint, files), &r->refusal))
+        return true;
+    *err = r->refusal;
+    return false;
+}
+
 static void *open_exchange(void *context)
 {
     struct relay *r = context;
@@ -51,8 +61,8 @@ static void *open_exchange(void *context)
     struct http_call *call = r->visit.call;
     size_t length;
     char *body = http_call_take_body(call, &length);
-    const uint64_t footprint = footprint_of_body(body, length, s->service->tokenizer);
-    if (http_call_hold(call, footprint, &r->refusal))
+    r->footprint = footprint_of_body(body, length, s->service->tokenizer);
+    if (http_call_hold(call, r->footprint.size_bytes, &r->refusal))
         r->exchange = r->endpoint->open(
             &(struct exchange_input){.service = s->service,
                                      .model_name = s->options->model_name,
@@ -60,9 +70,14 @@ static void *open_exchange(void *context)
                                      .path_rest = http_call_path(call) + strlen(r->endpoint->path),
                                      .dialect = r->visit.dialect,
                                      .body = body,
-                                     .length = length});
+                                     .length = length,
+                                     .meter = {allow_files, r}});
     free(body);
-    if (footprint > LARGE_FOOTPRINT_BYTES)
+    if (r->exchange && r->refusal.code) { /* it is the server that refuses, with a status of its own */
+        r->endpoint->close(r->exchange);
+        r->exchange = NULL;
+    }
+    if (r->footprint.size_bytes > LARGE_FOOTPRINT_BYTES)
         malloc_trim(0); /* or this thread's arena would keep what the next request is counted for again */
 
     struct exchange *x = r->exchange;

@@ -1,4 +1,5 @@
 /* The server's life: loading, and draining. */
+#include <malloc.h>
 #include <math.h>
 #include <pthread.h>
 
@@ -16,6 +17,7 @@ enum {
     MEMORY_SHARE = 8, /* by default, requests get one part in so many */
     LEAST_REQUEST_BYTES = 16 << 20,
     USUAL_REQUEST_BYTES = 256 << 20,
+    MAPPED_BLOCK_BYTES = 256 << 10, /* larger blocks go back to the system when they are freed */
 };
 
 static const double DRAIN_CHECK_S = 0.02;
@@ -152,6 +154,9 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
 bool server_run(const struct server_options *options, bool *still_loading, struct error *err)
 {
     *still_loading = false;
+    /* Left to itself, glibc raises this limit to 32 MB, and each thread's arena keeps the pixels that it
+     * freed. */
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES);
     struct server s = {.options = options, .memory.limit_bytes = request_memory(options)};
     if (!(s.loop = io_loop_new(err)))
         return false;

@@ -8,25 +8,14 @@
 #include "text/chat/rules.h"
 #include "text/json_reader.h"
 
-static void find_media_ids(struct chat_format *format)
-{
-    static const char *const spellings[] = {"<|media_begin|>", "<|media_content|>", "<|media_end|>",
-                                            "<|media_pad|>"};
-    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
-        const int32_t id = tokenizer_find_control(format->tokenizer, spellings[i]);
-        if (id >= 0)
-            id_list_add(&format->media_ids, id);
-    }
-}
-
 struct chat_format *chat_format_open(const char *folder, const struct tokenizer *tokenizer, struct error *err)
 {
     struct chat_format *format = xcalloc(1, sizeof *format);
     format->tokenizer = tokenizer;
+    format->images = image_marks_find(tokenizer);
     format->is_kimi = xtml_find_marks(tokenizer, &format->marks);
     if (format->is_kimi) {
         format->end_id = format->marks.end_of_message; /* not its eos_token, which chats never use */
-        find_media_ids(format);
         return format;
     }
     if (!templated_open(&format->templated, folder, tokenizer, err)) {
@@ -43,7 +32,7 @@ void chat_format_close(struct chat_format *format)
     if (!format)
         return;
     templated_close(&format->templated);
-    id_list_free(&format->media_ids);
+    id_list_free(&format->images.ids);
     free(format);
 }
 
@@ -57,16 +46,16 @@ json_t *chat_parse_request(const char *text, size_t length, const char *what, st
     return json_parse_wide(text, length, what, err);
 }
 
-bool chat_render(const struct chat_format *format, const json_t *request, struct prompt *out,
-                 struct error *err)
+bool chat_render(const struct chat_format *format, const json_t *request, struct chat_files files,
+                 struct prompt *out, struct error *err)
 {
     struct conversation c;
-    bool ok = conversation_read(request, &c, err) && rules_read(&c, &out->rules, err);
+    bool ok = conversation_read(request, files, &c, err) && rules_read(&c, &out->rules, err);
     out->content_begun = ok && c.partial && message_has_content(&c.messages[c.n_messages - 1]);
     if (ok && format->is_kimi)
-        ok = kimi_render(format->tokenizer, format->marks, &c, out, err);
+        ok = kimi_render(format, &c, out, err);
     else if (ok)
-        ok = templated_render(&format->templated, format->tokenizer, &c, out, err);
+        ok = templated_render(format, &c, out, err);
     conversation_free(&c);
     return ok;
 }
@@ -75,14 +64,16 @@ void prompt_free(struct prompt *prompt)
 {
     id_list_free(&prompt->ids);
     id_list_free(&prompt->message_ends);
+    free(prompt->placeholders.items);
     free(prompt->rules.tools);
 }
 
 void chat_forbid(const struct chat_format *format, float *logits, int vocab_size)
 {
-    for (size_t i = 0; i < format->media_ids.count; i++)
-        if (format->media_ids.ids[i] < vocab_size)
-            logits[format->media_ids.ids[i]] = -INFINITY;
+    const struct id_list *marks = &format->images.ids;
+    for (size_t i = 0; i < marks->count; i++)
+        if (marks->ids[i] < vocab_size)
+            logits[marks->ids[i]] = -INFINITY;
     for (int id = tokenizer_size(format->tokenizer); id < vocab_size; id++)
         logits[id] = -INFINITY;
 }

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "text/content.h"
 #include "text/reply_rules.h"
 #include "text/tokenizer.h"
 
@@ -15,9 +16,10 @@ struct chat_format;
 
 struct prompt {
     struct id_list ids;
-    struct id_list message_ends; /* as engine/job.h wants them */
-    int n_unbilled;              /* last ids that the model's makers leave out of `prompt_tokens` */
-    bool content_begun;          /* by a partial message */
+    struct id_list message_ends;      /* as engine/job.h wants them */
+    struct placeholders placeholders; /* in order */
+    int n_unbilled;                   /* last ids that the model's makers leave out of `prompt_tokens` */
+    bool content_begun;               /* by a partial message */
     struct reply_rules rules;
 };
 
@@ -37,9 +39,9 @@ int32_t chat_end_id(const struct chat_format *format);
 json_t *chat_parse_request(const char *text, size_t length, const char *what, struct error *err);
 
 /* Renders a request, with the opening of the reply, into `out`, which starts as `{0}`. The caller calls
- * prompt_free after any outcome. Text from the request never becomes a control token. */
-bool chat_render(const struct chat_format *format, const json_t *request, struct prompt *out,
-                 struct error *err);
+ * prompt_free after any outcome. Text from the request or from its files never becomes a control token. */
+bool chat_render(const struct chat_format *format, const json_t *request, struct chat_files files,
+                 struct prompt *out, struct error *err);
 
 /* Sets to -infinity the logits of ids that no reply may hold: those that frame an image, and those by which
  * the vocabulary is padded beyond the tokenizer. */

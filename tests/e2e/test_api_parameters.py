@@ -181,15 +181,15 @@ def user(*parts):
         ),
         (
             user({"type": "image_url", "image_url": {"url": "data:,"}}),
-            "messages[0].content[0].type",
-            "images",
+            "messages[0].content[0].image_url.url",
+            "empty",
         ),
         (
             user({"type": "input_audio", "input_audio": {}}),
             "messages[0].content[0].input_audio",
             "not supported",
         ),
-        (user({"type": "file", "file": {}}), "messages[0].content[0].file", "not supported"),
+        (user({"type": "file", "file": {}}), "messages[0].content[0].file.file_data", "is missing"),
         (TEXT | {"prompt": None}, "prompt", "is missing"),
         (TEXT | {"prompt": ""}, "prompt", "empty"),
         (TEXT | {"prompt": []}, "prompt", "empty"),

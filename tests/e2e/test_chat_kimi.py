@@ -208,8 +208,11 @@ def test_quoted_markers_stay_text(render):
         ({"messages": [HI, "Hi"]}, "messages[1] must be an object"),
         ({"messages": [says("robot", "")]}, 'messages[0].role is "robot"'),
         ({"messages": [says("user", 1)]}, "messages[0].content must be a string or an array"),
-        ({"messages": [says("user", [{"type": "file"}])]}, "messages[0].content[0].text is missing"),
-        ({"messages": [says("user", [{"type": "image_url"}])]}, "images are unsupported"),
+        ({"messages": [says("user", [{"type": "odd"}])]}, "messages[0].content[0].text is missing"),
+        (
+            {"messages": [says("user", [{"type": "image_url"}])]},
+            "messages[0].content[0].image_url is missing",
+        ),
         ({"messages": [calling(("1", "f", [1]))]}, "tool_calls[0].function.arguments must be"),
         ({"messages": [calling(("1", "f", 10**30))]}, "tool_calls[0].function.arguments must be"),
         ({"messages": [calling(("1", None, ""))]}, "tool_calls[0].function.name is missing"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 
 import pytest
 
@@ -24,11 +25,14 @@ def test_chats(kimi, cases):
     assert [case["name"] for case in chats if kimi.request(case["request"]) != case["ids"]] == []
 
 
-def test_chats_with_images_are_refused(kimi, cases):
+def test_chats_with_images_repeat_each_pad(kimi, cases):
+    pad = 163605
     chats = [case for case in cases["cases"] if case.get("image_sizes")]
     assert chats
     for case in chats:
-        assert "images are unsupported" in kimi.refusal(case["request"])
+        counts = (math.ceil(width / 28) * math.ceil(height / 28) for width, height in case["image_sizes"])
+        want = [same for id in case["ids"] for same in [id] * (next(counts) if id == pad else 1)]
+        assert kimi.request(case["request"]) == want, case["name"]
 
 
 def test_prompt_lengths(kimi, cases):

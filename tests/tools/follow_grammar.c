@@ -138,7 +138,8 @@ static json_t *run_case(struct rig *r, const json_t *c)
 {
     struct error err;
     struct prompt prompt = {0};
-    const bool rendered = chat_render(r->format, json_member(c, "request"), &prompt, &err);
+    const bool rendered =
+        chat_render(r->format, json_member(c, "request"), (struct chat_files){0}, &prompt, &err);
     const clock_t start = clock();
     if (!rendered || !constraint_new(&r->constraint, r->index, &prompt.rules, &err)) {
         prompt_free(&prompt);

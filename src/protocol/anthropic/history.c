@@ -28,12 +28,26 @@ static void add_line(json_t *parts, const struct json_fields *block, const char 
     parts_add_text(parts, "\n");
 }
 
-static void refuse_media(const struct json_fields *block)
+/* Returns the member of a `source` that holds its file. */
+static const char *find_file(const struct json_fields *source)
 {
-    field_refuse_type(block, "but images and PDFs are unsupported; send only text");
+    enum { BASE64, URL, STORED };
+    json_field_require(source, "type");
+    const int type =
+        json_field_choice(source, "type", BASE64, (const char *[]){"base64", "url", "file", NULL});
+    if (type == STORED)
+        field_refuse_file_id(source);
+    return type == URL ? "url" : "data";
 }
 
-/* A document or a search result: what it is called, and then its text. */
+static void read_image(const struct json_fields *block, json_t *parts)
+{
+    json_field_require(block, "source");
+    const struct json_fields source = json_field_object(block, "source");
+    parts_add_image(parts, &source, find_file(&source));
+}
+
+/* A document or a search result: what it is called, and then its contents. */
 static void read_quotation(const struct json_fields *block, json_t *parts)
 {
     struct json_fields holder = *block;
@@ -42,11 +56,13 @@ static void read_quotation(const struct json_fields *block, json_t *parts)
         add_line(parts, block, "source");
     } else {
         add_line(parts, block, "context");
+        json_field_require(block, "source");
         holder = json_field_object(block, "source");
         if (is_type(&holder, "text"))
             add_line(parts, &holder, "data");
         else if (!is_type(&holder, "content"))
-            refuse_media(block);
+            parts_add_file(parts, &holder, find_file(&holder), NULL,
+                           json_field_string(&holder, "media_type", NULL));
     }
     const struct json_fields citations = json_field_object(block, "citations");
     if (json_field_bool(&citations, "enabled", false))
@@ -54,9 +70,12 @@ static void read_quotation(const struct json_fields *block, json_t *parts)
     const size_t n_blocks = count_blocks(&holder, "content", parts);
     for (size_t i = 0; i < n_blocks; i++) {
         const struct json_fields inner = json_field_item(&holder, "content", i);
-        if (!is_type(&inner, "text"))
-            refuse_media(&inner);
-        add_line(parts, &inner, "text");
+        if (is_type(&inner, "text"))
+            add_line(parts, &inner, "text");
+        else if (is_type(&inner, "image"))
+            read_image(&inner, parts);
+        else
+            field_refuse_type(&inner, "but only text and images may stand here");
     }
 }
 
@@ -68,7 +87,7 @@ static void read_content_block(const struct json_fields *block, json_t *parts)
     else if (is_type(block, "document") || is_type(block, "search_result"))
         read_quotation(block, parts);
     else if (is_type(block, "image"))
-        refuse_media(block);
+        read_image(block, parts);
     else
         field_refuse_type(block, "which cairn does not take in this place");
 }
@@ -169,10 +188,10 @@ static void drop_billing_line(json_t *parts)
     for (size_t i = json_array_size(parts); i-- > 0;) {
         json_t *part = json_array_get(parts, i);
         const json_t *string = json_object_get(part, "text");
-        const char *text = json_string_value(string), *end = text + json_string_length(string);
-        if (strncmp(text, start, strlen(start)) != 0)
+        const char *text = json_string_value(string);
+        if (!text || strncmp(text, start, strlen(start)) != 0)
             continue;
-        const char *line_end = strchr(text, '\n');
+        const char *end = text + json_string_length(string), *line_end = strchr(text, '\n');
         if (line_end && line_end + 1 < end)
             json_object_set_new(part, "text", json_stringn(line_end + 1, (size_t)(end - line_end - 1)));
         else

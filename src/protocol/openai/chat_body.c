@@ -119,12 +119,6 @@ static void simplify_call(const struct json_fields *call)
 
 static void simplify_part(const struct json_fields *part)
 {
-    static const struct refusal media[] = {{"input_audio", NULL, "send text"},
-                                           {"audio_url", NULL, "send text"},
-                                           {"video_url", NULL, "send text"},
-                                           {"file", NULL, "send the file's text"},
-                                           {0}};
-    parameters_refuse(part, media);
     json_field_string(part, "type", NULL);
     if (has_type(part->object, "refusal") && json_field_string(part, "refusal", NULL))
         json_object_update_new((json_t *)part->object, json_pack("{s:s, s:O}", "type", "text", "text",

@@ -63,7 +63,7 @@ static json_t *tokenize(const struct exchange *x, json_t *body, struct error *er
         json_field_fail(&f, is_chat ? "messages" : "prompt",
                         "must come alone: send one of prompt, content and messages");
 
-    struct request r = {0};
+    struct request r = {.meter = x->meter};
     json_t *reply = NULL;
     if (ok && (is_chat ? encode_messages(x, body, &r, err) : encode_text(t, &f, &r.prompt)))
         reply = json_pack("{s:I, s:i, s:o, s:o*}", "count", (json_int_t)r.prompt.count, "max_model_len",

@@ -8,6 +8,28 @@
 #include "protocol/responses/store.h"
 #include "protocol/seal.h"
 
+/* Returns the member that holds the file: the first that is there of two. */
+static const char *find_file(const struct json_fields *part, const char *usual, const char *other)
+{
+    if (json_member(part->object, usual))
+        return usual;
+    if (json_member(part->object, other))
+        return other;
+    if (json_member(part->object, "file_id"))
+        field_refuse_file_id(part);
+    return usual;
+}
+
+static void read_image(const struct json_fields *part, json_t *parts)
+{
+    if (json_is_object(json_member(part->object, "image_url"))) { /* as Chat Completions has it */
+        const struct json_fields image = json_field_object(part, "image_url");
+        parts_add_image(parts, &image, "url");
+    } else {
+        parts_add_image(parts, part, find_file(part, "image_url", "url"));
+    }
+}
+
 static void read_part(const struct json_fields *part, json_t *parts)
 {
     const char *type = json_field_string(part, "type", "text");
@@ -17,10 +39,13 @@ static void read_part(const struct json_fields *part, json_t *parts)
         parts_add(parts, field_text(part, "refusal"));
     else if (strcmp(type, "encrypted_content") == 0) /* Codex's agents pass on an argument as it came */
         parts_add(parts, field_text(part, "encrypted_content"));
-    else if (strcmp(type, "input_image") == 0 || strcmp(type, "input_file") == 0)
-        field_refuse_type(part, "but images and files are unsupported; send only text");
+    else if (strcmp(type, "input_image") == 0)
+        read_image(part, parts);
+    else if (strcmp(type, "input_file") == 0)
+        parts_add_file(parts, part, find_file(part, "file_data", "file_url"),
+                       json_field_string(part, "filename", NULL), NULL);
     else
-        field_refuse_type(part, "but cairn takes only text");
+        field_refuse_type(part, "but cairn takes only text, images and files, and no audio or video");
 }
 
 static json_t *read_parts(const struct json_fields *item, const char *key)

@@ -130,6 +130,7 @@ static struct exchange *open_response(const struct exchange_input *input)
                                 .items = json_array()};
     struct fault fault;
     if (responses_read(&r->base, input, NULL, &r->options, &fault)) {
+        r->base.kept_bytes = r->options.history.length;
         exchange_accept(&r->base, r->options.streamed);
         begin_stream(r);
     } else {

@@ -20,31 +20,30 @@ static const json_t *tools_field(const struct json_fields *f)
     return json_array_size(tools) > 0 ? tools : NULL;
 }
 
-static struct content_part read_part(const struct json_fields *part)
+static void add_parts(struct message *m, size_t *capacity, const struct content_part *parts, size_t count)
 {
-    const json_t *type = json_member(part->object, "type");
-    if (json_is_text(type, "image_url") || json_is_text(type, "image")) {
-        struct json_fields unsupported = *part;
-        unsupported.code = ERR_UNSUPPORTED;
-        json_field_fail(&unsupported, "type", "is \"%s\", but images are unsupported; send only text parts",
-                        json_string_value(type));
-    }
-    json_field_require(part, "text");
-    return (struct content_part){.text = text_field(part, "text")};
+    m->parts = xgrow(m->parts, capacity, m->n_parts + count, sizeof *parts);
+    for (size_t i = 0; i < count; i++)
+        m->parts[m->n_parts++] = parts[i];
 }
 
-static void read_content(const struct json_fields *f, struct message *m)
+/* `files` are those still to come. */
+static void read_content(const struct json_fields *f, struct chat_files *files, struct message *m)
 {
     const json_t *content = json_member(f->object, "content");
-    m->n_parts = json_is_string(content) ? 1 : json_array_size(content);
-    m->parts = xcalloc(m->n_parts, sizeof *m->parts);
+    size_t capacity = 0;
     if (json_is_string(content))
-        m->parts[0].text = text_field(f, "content");
+        add_parts(m, &capacity, &(struct content_part){.text = text_field(f, "content")}, 1);
     else if (content && !json_is_array(content))
         json_field_fail(f, "content", "must be a string or an array of parts");
     for (size_t i = 0; i < json_array_size(content); i++) {
         const struct json_fields part = json_field_item(f, "content", i);
-        m->parts[i] = read_part(&part);
+        if (files->count > 0 && files->files->source == part.object) {
+            add_parts(m, &capacity, files->files->parts, files->files->n_parts);
+            *files = (struct chat_files){files->files + 1, files->count - 1};
+        } else if (json_field_require(&part, "text")) {
+            add_parts(m, &capacity, &(struct content_part){.text = text_field(&part, "text")}, 1);
+        }
     }
 }
 
@@ -78,12 +77,12 @@ static void read_assistant_fields(const struct json_fields *f, struct message *m
 bool message_has_content(const struct message *m)
 {
     for (size_t i = 0; i < m->n_parts; i++)
-        if (m->parts[i].text)
+        if (m->parts[i].text || m->parts[i].image)
             return true;
     return false;
 }
 
-static void read_message(const struct json_fields *f, struct message *m)
+static void read_message(const struct json_fields *f, struct chat_files *files, struct message *m)
 {
     const char *const choices[] = {role_names[0], role_names[1], role_names[2],
                                    role_names[3], "developer",   NULL};
@@ -92,7 +91,7 @@ static void read_message(const struct json_fields *f, struct message *m)
     m->source = f->object;
     m->role = role < N_ROLES ? (enum role)role : ROLE_SYSTEM;
     m->name = text_field(f, "name");
-    read_content(f, m);
+    read_content(f, files, m);
     m->tools = tools_field(f);
     if (m->tools && m->role != ROLE_SYSTEM)
         json_field_fail(f, "tools", "is allowed only in a system message");
@@ -107,7 +106,8 @@ static void read_message(const struct json_fields *f, struct message *m)
     }
 }
 
-bool conversation_read(const json_t *request, struct conversation *out, struct error *err)
+bool conversation_read(const json_t *request, struct chat_files files, struct conversation *out,
+                       struct error *err)
 {
     bool ok = true;
     const struct json_fields f = {.object = request, .code = ERR_INVALID, .ok = &ok, .err = err};
@@ -120,7 +120,7 @@ bool conversation_read(const json_t *request, struct conversation *out, struct e
     for (size_t i = 0; i < out->n_messages && ok; i++) {
         const struct json_fields message = json_field_item(&f, "messages", i);
         struct message *m = &out->messages[i];
-        read_message(&message, m);
+        read_message(&message, &files, m);
         out->partial = m->role == ROLE_ASSISTANT && json_field_bool(&message, "partial", false);
         if (out->partial && m->n_calls > 0 && i + 1 == out->n_messages)
             json_field_fail(&message, "partial", "cannot continue a message that has tool_calls");

@@ -7,16 +7,11 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/content.h"
 
 enum role { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL, N_ROLES };
 
 extern const char *const role_names[N_ROLES];
-
-/* Content is a list of parts, and a plain string is a list of one. Formats take them one at a time,
- * so another kind of part, such as an image, is one more member here and one more branch there. */
-struct content_part {
-    const json_t *text; /* NULL if it is empty */
-};
 
 struct tool_call {
     const json_t *id, *name; /* strings; there is always a name */
@@ -48,5 +43,6 @@ struct conversation {
 };
 
 /* The caller calls conversation_free after any outcome. */
-bool conversation_read(const json_t *request, struct conversation *out, struct error *err);
+bool conversation_read(const json_t *request, struct chat_files files, struct conversation *out,
+                       struct error *err);
 void conversation_free(struct conversation *c);

@@ -1,6 +1,7 @@
 #include "text/chat/kimi.h"
 
 #include "base/alloc.h"
+#include "text/chat/format.h"
 #include "text/json_writer.h"
 
 /* The wording of the notes is part of the format: the model was trained on these very bytes. */
@@ -30,7 +31,7 @@ enum { UNBILLED_IDS = 3 }; /* with Kimi's own tokenizer, the tag that opens the 
 
 static void mark_end(struct xtml *x)
 {
-    id_list_add(x->message_ends, (int32_t)x->out->count);
+    id_list_add(&x->out->message_ends, (int32_t)x->out->ids.count);
 }
 
 /* If there is a `value`, it follows the words in a code block. */
@@ -62,8 +63,10 @@ static void open_message(struct xtml *x, enum role role, const json_t *name)
 
 static void write_content(struct xtml *x, const struct message *m)
 {
-    for (size_t i = 0; i < m->n_parts; i++)
+    for (size_t i = 0; i < m->n_parts; i++) {
         xtml_string(x, m->parts[i].text);
+        xtml_image(x, m->parts[i].image);
+    }
 }
 
 static void write_think(struct xtml *x, const json_t *reasoning)
@@ -229,16 +232,16 @@ static enum reply_channel open_reply(struct xtml *x, const struct message *parti
     return CHANNEL_CONTENT;
 }
 
-bool kimi_render(const struct tokenizer *tokenizer, struct xtml_marks marks, const struct conversation *c,
-                 struct prompt *out, struct error *err)
+bool kimi_render(const struct chat_format *format, const struct conversation *c, struct prompt *out,
+                 struct error *err)
 {
     struct kimi_options options;
     if (!kimi_read_options(c->request, &options, err))
         return false;
-    struct xtml x = {.tokenizer = tokenizer,
-                     .marks = marks,
-                     .out = &out->ids,
-                     .message_ends = &out->message_ends,
+    struct xtml x = {.tokenizer = format->tokenizer,
+                     .marks = format->marks,
+                     .images = &format->images,
+                     .out = out,
                      .ok = true,
                      .err = err};
     if (c->tools) {

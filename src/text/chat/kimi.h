@@ -10,8 +10,8 @@
 #include "text/chat/xtml.h"
 
 /* The rules of `out` have been read. */
-bool kimi_render(const struct tokenizer *tokenizer, struct xtml_marks marks, const struct conversation *c,
-                 struct prompt *out, struct error *err);
+bool kimi_render(const struct chat_format *format, const struct conversation *c, struct prompt *out,
+                 struct error *err);
 
 /* What the request says of thinking. */
 struct kimi_options {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "text/chat/format.h"
+
 /* All that does not come from the request, but for what the request overrides. */
 static json_t *trusted_variables(const struct templated_chat *chat, const struct conversation *c,
                                  json_t *untrusted)
@@ -116,17 +118,53 @@ static void find_message_ends(const struct template_traits *traits, struct promp
             id_list_add(&p->message_ends, (int32_t)i + 1);
 }
 
-bool templated_render(const struct templated_chat *chat, const struct tokenizer *tokenizer,
-                      const struct conversation *c, struct prompt *out, struct error *err)
+static bool place_mismatch(struct error *err)
 {
+    return error_set(err, ERR_INVALID,
+                     "the chat template does not show each image once; put the images in a user's message");
+}
+
+/* The template wrote one placeholder for each image. Puts the image's whole wrapper there. */
+static bool wrap_images(const struct chat_format *format, const struct conversation *c,
+                        const struct id_list *ids, struct prompt *out, struct error *err)
+{
+    size_t at = 0;
+    for (const struct message *m = c->messages; m < c->messages + c->n_messages; m++) {
+        for (size_t i = 0; i < m->n_parts; i++) {
+            if (!m->parts[i].image)
+                continue;
+            while (at < ids->count && ids->ids[at] != format->images.placeholder)
+                id_list_add(&out->ids, ids->ids[at++]);
+            if (!image_wrap(&format->images, format->tokenizer, m->parts[i].image, out, err))
+                return false;
+            if (at++ == ids->count)
+                return place_mismatch(err);
+        }
+    }
+    for (; at < ids->count; at++) {
+        if (ids->ids[at] == format->images.placeholder && out->placeholders.count > 0)
+            return place_mismatch(err);
+        id_list_add(&out->ids, ids->ids[at]);
+    }
+    return true;
+}
+
+bool templated_render(const struct chat_format *format, const struct conversation *c, struct prompt *out,
+                      struct error *err)
+{
+    const struct templated_chat *chat = &format->templated;
     struct rendered r = {0};
+    struct id_list ids = {0};
     bool ok = templated_text(chat, c, &out->rules, &r, err) && (!c->partial || cut_at_partial_end(&r, err));
     if (ok) {
         complete_rules(chat, &r, out);
         trust_role_names(&r);
-        ok = tokenizer_encode_marked(tokenizer, r.text.data, r.foreign.data, r.text.length, &out->ids, err);
-        find_message_ends(&chat->traits, out);
+        ok =
+            tokenizer_encode_marked(format->tokenizer, r.text.data, r.foreign.data, r.text.length, &ids, err);
     }
     rendered_free(&r);
+    ok = ok && wrap_images(format, c, &ids, out, err);
+    find_message_ends(&chat->traits, out);
+    id_list_free(&ids);
     return ok;
 }

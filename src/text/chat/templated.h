@@ -9,6 +9,7 @@
 /* What a template can do, found by trying it. */
 struct template_traits {
     bool takes_system; /* a first message with that role */
+    bool needs_parts;  /* it takes content only as a list of typed parts */
     bool shows_tools;
     enum past_calls { PAST_CALLS_HIDDEN, PAST_CALLS_TAGGED, PAST_CALLS_BARE, PAST_CALLS_OTHER } past_calls;
     int32_t user_end, assistant_end; /* the first control id after each one's text, or -1 */
@@ -29,8 +30,8 @@ bool templated_open(struct templated_chat *chat, const char *folder, const struc
 void templated_close(struct templated_chat *chat);
 
 /* The rules of `out` have been read. */
-bool templated_render(const struct templated_chat *chat, const struct tokenizer *tokenizer,
-                      const struct conversation *c, struct prompt *out, struct error *err);
+bool templated_render(const struct chat_format *format, const struct conversation *c, struct prompt *out,
+                      struct error *err);
 
 /* The parts of the above. */
 

@@ -23,12 +23,13 @@ static const char with_call[] =
 static struct buffer render(const struct templated_chat *chat, const char *body)
 {
     struct templated_chat trusting = *chat;
-    trusting.traits = (struct template_traits){.shows_tools = true, .past_calls = PAST_CALLS_TAGGED};
+    trusting.traits = (struct template_traits){
+        .needs_parts = chat->traits.needs_parts, .shows_tools = true, .past_calls = PAST_CALLS_TAGGED};
     struct error ignored;
     struct conversation c;
     struct rendered r = {0};
     json_t *request = json_parse_object(body, strlen(body), "", &ignored);
-    if (!conversation_read(request, &c, &ignored) ||
+    if (!conversation_read(request, (struct chat_files){0}, &c, &ignored) ||
         !templated_text(&trusting, &c, &(struct reply_rules){0}, &r, &ignored))
         buffer_truncate(&r.text, 0);
     buffer_free(&r.foreign);
@@ -84,9 +85,23 @@ static int32_t first_control_after(const struct tokenizer *tokenizer, const stru
     return found;
 }
 
-struct template_traits templated_probe(const struct templated_chat *chat, const struct tokenizer *tokenizer)
+static bool needs_parts(struct templated_chat chat)
 {
-    struct template_traits t = {.takes_system = shows(chat, with_system, "TOLD"),
+    chat.traits.needs_parts = false;
+    if (shows(&chat, with_answer, "ASKED"))
+        return false;
+    chat.traits.needs_parts = true;
+    return shows(&chat, with_answer, "ASKED");
+}
+
+struct template_traits templated_probe(const struct templated_chat *unknown,
+                                       const struct tokenizer *tokenizer)
+{
+    struct templated_chat copy = *unknown;
+    copy.traits.needs_parts = needs_parts(copy);
+    const struct templated_chat *chat = &copy;
+    struct template_traits t = {.needs_parts = chat->traits.needs_parts,
+                                .takes_system = shows(chat, with_system, "TOLD"),
                                 .shows_tools = chat->with_tools || shows(chat, with_tools, "DECLARED")};
     t.past_calls = find_past_calls(chat, t.shows_tools);
     struct buffer turns = render(chat, with_answer);

@@ -1,8 +1,15 @@
-/* Turns a conversation into the variables of a template, to suit what that template can do. */
+/* Turns a conversation into the variables of a template, to suit what that template can do.
+ *
+ * Until the last step a message's content is one string, in which an image is a byte that UTF-8 never has.
+ * So no client can write one, and whatever is added to a text leaves its images in place. */
+#include <string.h>
+
 #include "base/alloc.h"
 #include "text/chat/convention.h"
 #include "text/chat/templated.h"
 #include "text/json_reader.h"
+
+static const char IMAGE_BYTE = '\xFF';
 
 static void add_string(struct buffer *text, const json_t *string)
 {
@@ -13,15 +20,18 @@ static void add_string(struct buffer *text, const json_t *string)
 static struct buffer joined_content(const struct message *m)
 {
     struct buffer text = {0};
-    for (size_t i = 0; i < m->n_parts; i++)
+    for (size_t i = 0; i < m->n_parts; i++) {
         add_string(&text, m->parts[i].text);
+        if (m->parts[i].image)
+            buffer_add_char(&text, IMAGE_BYTE);
+    }
     return text;
 }
 
 /* Frees the text. */
 static void set_content(json_t *message, struct buffer *text)
 {
-    json_object_set_new(message, "content", json_text(text));
+    json_object_set_new(message, "content", json_stringn_nocheck(buffer_text(text), text->length));
     buffer_free(text);
 }
 
@@ -66,7 +76,11 @@ static void alias_reasoning(json_t *message)
 /* Some templates take the mere key `tool_calls` to mean that there is a call. */
 static json_t *message_variable(const struct message *m, bool partial, bool calls_in_words)
 {
-    json_t *message = json_deep_copy(m->source);
+    json_t *shallow = json_copy((json_t *)m->source);
+    if (json_member(shallow, "content")) /* its files may be large */
+        json_object_set_new(shallow, "content", json_string(""));
+    json_t *message = json_deep_copy(shallow);
+    json_decref(shallow);
     json_object_set_new(message, "role", json_string(role_names[m->role]));
     json_object_del(message, "tools");
     if (m->n_calls == 0 || calls_in_words)
@@ -104,8 +118,9 @@ static size_t add_results_as_user(json_t *messages, const struct conversation *c
         buffer_add(&text, buffer_text(&more), more.length);
         buffer_free(&more);
     }
-    json_array_append_new(messages, json_pack("{s:s, s:o}", "role", "user", "content", json_text(&text)));
-    buffer_free(&text);
+    json_t *message = json_pack("{s:s}", "role", "user");
+    set_content(message, &text);
+    json_array_append_new(messages, message);
     return i;
 }
 
@@ -172,6 +187,25 @@ static void add_demands(json_t *messages, const struct reply_rules *rules)
     buffer_free(&text);
 }
 
+static void split_into_parts(json_t *message, bool always)
+{
+    const json_t *content = json_member(message, "content");
+    const char *text = content ? json_string_value(content) : "", *end = text + json_string_length(content);
+    if (!always && !memchr(text, IMAGE_BYTE, (size_t)(end - text)))
+        return;
+    json_t *parts = json_array();
+    do {
+        const char *image = memchr(text, IMAGE_BYTE, (size_t)(end - text));
+        const size_t length = (size_t)((image ? image : end) - text);
+        if (image != text)
+            json_array_append_new(parts, json_pack("{s:s, s:s%}", "type", "text", "text", text, length));
+        if (image)
+            json_array_append_new(parts, json_pack("{s:s}", "type", "image"));
+        text = image ? image + 1 : end;
+    } while (text < end);
+    json_object_set_new(message, "content", parts);
+}
+
 static bool declares_tools(const struct conversation *c)
 {
     for (size_t i = 0; i < c->n_messages; i++)
@@ -199,6 +233,8 @@ json_t *templated_variables(const struct template_traits *traits, const struct c
     add_demands(messages, rules);
     if (c->tools && !tools)
         describe_tools(messages, c->tools, traits->takes_system);
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        split_into_parts(json_array_get(messages, i), traits->needs_parts);
 
     json_t *variables = c->template_kwargs ? json_deep_copy(c->template_kwargs) : json_object();
     json_object_set_new(variables, "messages", messages);

@@ -14,7 +14,7 @@ bool xtml_find_marks(const struct tokenizer *tokenizer, struct xtml_marks *marks
 
 void xtml_text(struct xtml *x, const char *text, size_t length)
 {
-    x->ok = x->ok && tokenizer_encode(x->tokenizer, text, length, ENCODE_PLAIN, x->out, x->err);
+    x->ok = x->ok && tokenizer_encode(x->tokenizer, text, length, ENCODE_PLAIN, &x->out->ids, x->err);
 }
 
 void xtml_string(struct xtml *x, const json_t *string)
@@ -23,9 +23,15 @@ void xtml_string(struct xtml *x, const json_t *string)
         xtml_text(x, json_string_value(string), json_string_length(string));
 }
 
+void xtml_image(struct xtml *x, const struct chat_image *image)
+{
+    if (image)
+        x->ok = x->ok && image_wrap(x->images, x->tokenizer, image, x->out, x->err);
+}
+
 void xtml_begin(struct xtml *x, const char *tag)
 {
-    id_list_add(x->out, x->marks.open);
+    id_list_add(&x->out->ids, x->marks.open);
     xtml_text(x, tag, strlen(tag));
 }
 
@@ -74,7 +80,7 @@ void xtml_attribute_number(struct xtml *x, const char *key, size_t value)
 
 void xtml_end(struct xtml *x)
 {
-    id_list_add(x->out, x->marks.sep);
+    id_list_add(&x->out->ids, x->marks.sep);
 }
 
 void xtml_open(struct xtml *x, const char *tag)
@@ -85,7 +91,7 @@ void xtml_open(struct xtml *x, const char *tag)
 
 void xtml_close(struct xtml *x, const char *tag)
 {
-    id_list_add(x->out, x->marks.close);
+    id_list_add(&x->out->ids, x->marks.close);
     xtml_text(x, tag, strlen(tag));
     xtml_end(x);
 }
@@ -93,5 +99,5 @@ void xtml_close(struct xtml *x, const char *tag)
 void xtml_close_message(struct xtml *x)
 {
     xtml_close(x, "message");
-    id_list_add(x->out, x->marks.end_of_message);
+    id_list_add(&x->out->ids, x->marks.end_of_message);
 }

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #include "base/json.h"
-#include "text/tokenizer.h"
+#include "text/chat/images.h"
 
 struct xtml_marks {
     int32_t open, close, sep, end_of_message;
@@ -26,13 +26,15 @@ void xtml_escape(struct buffer *out, const char *value, size_t length);
 struct xtml {
     const struct tokenizer *tokenizer;
     struct xtml_marks marks;
-    struct id_list *out, *message_ends;
+    const struct image_marks *images;
+    struct prompt *out;
     bool ok;
     struct error *err;
 };
 
 void xtml_text(struct xtml *x, const char *text, size_t length);
-void xtml_string(struct xtml *x, const json_t *string); /* NULL adds nothing */
+void xtml_string(struct xtml *x, const json_t *string);          /* NULL adds nothing */
+void xtml_image(struct xtml *x, const struct chat_image *image); /* likewise */
 
 /* An opening tag is xtml_begin, any attributes, and xtml_end. */
 void xtml_begin(struct xtml *x, const char *tag);

@@ -242,7 +242,7 @@ static void the_prompt_says_where_the_reply_starts(void **state)
         struct error err;
         struct prompt prompt = {0};
         json_t *request = chat_parse_request(cases[i].request, strlen(cases[i].request), "request", &err);
-        assert_ok(request && chat_render(f.format, request, &prompt, &err), &err);
+        assert_ok(request && chat_render(f.format, request, (struct chat_files){0}, &prompt, &err), &err);
         assert_int_equal(prompt.rules.channel, cases[i].channel);
         prompt_free(&prompt);
         json_decref(request);
