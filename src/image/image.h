@@ -16,6 +16,7 @@ enum {
     IMAGE_MAX_SIDE = 1000 * 1000,
 };
 
+/* Only a WebP with more Huffman tables than encoders write can pass decode_bytes; see webp.c. */
 struct image_header {
     int width, height;     /* upright */
     uint64_t decode_bytes; /* the most memory that image_decode holds at once, its result included */
