@@ -4,7 +4,7 @@
 import { askForKey, keyHeaders } from "./key.js";
 
 /**
- * @typedef {{ role: string, content: string, reasoning_content?: string }} Message
+ * @typedef {{ role: string, content: string | object[], reasoning_content?: string }} Message
  * @typedef {{ prompt_tokens: number, completion_tokens: number,
  *             prompt_tokens_details?: { cached_tokens?: number } }} Usage
  * @typedef {{ content: string, reasoning: string, finish?: string, usage?: Usage,

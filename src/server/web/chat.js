@@ -6,13 +6,14 @@
 import { chat, modelName } from "./api.js";
 import { focusComposer, giveBack, setBusy, setUpComposer } from "./composer.js";
 import { Conversation } from "./conversation.js";
-import { announce, element, find } from "./dom.js";
+import { announce, element, find, showError } from "./dom.js";
 import { Reply } from "./reply.js";
 import { scrollToEnd } from "./scroll.js";
 import { settings } from "./settings.js";
 
+/** @typedef {import("./attachment.js").Prompt} Prompt */
+
 const conversation = new Conversation();
-const errorLine = find("#error", HTMLElement);
 const modelLabel = find("#model", HTMLElement);
 const regenerateButton = element("button", { type: "button", className: "quiet" }, ["Regenerate"]);
 
@@ -30,7 +31,7 @@ export function setUpChat() {
     stop();
     conversation.clear();
     conversation.save();
-    errorLine.textContent = "";
+    showError("");
     announce("Started a new chat.");
     focusComposer();
   };
@@ -48,12 +49,7 @@ async function showModel() {
   return modelLabel.textContent;
 }
 
-/** @param {unknown} error */
-function showError(error) {
-  errorLine.textContent = error instanceof Error ? error.message : String(error);
-}
-
-/** @param {string} prompt @param {Reply} [old] the reply that this one replaces */
+/** @param {Prompt} prompt @param {Reply} [old] the reply that this one replaces */
 async function answer(prompt, old) {
   const reply = new Reply();
   const request = new AbortController();
@@ -64,14 +60,15 @@ async function answer(prompt, old) {
     settle(prompt, reply, old);
   };
   conversation.push(prompt, reply);
-  errorLine.textContent = "";
+  showError("");
   regenerateButton.remove();
   setBusy(true);
   scrollToEnd();
   announce("Waiting for the reply.");
   try {
     const { system, ...sampling } = settings();
-    const messages = [...(system ? [{ role: "system", content: system }] : []), ...conversation.messages()];
+    const messages = await conversation.messages();
+    if (system) messages.unshift({ role: "system", content: system });
     for await (const piece of chat({ model: await showModel(), messages, ...sampling }, request.signal)) {
       if (request.signal.aborted) return;
       reply.add(piece);
@@ -84,7 +81,7 @@ async function answer(prompt, old) {
   }
 }
 
-/** @param {string} prompt @param {Reply} reply @param {Reply} [old] */
+/** @param {Prompt} prompt @param {Reply} reply @param {Reply} [old] */
 function settle(prompt, reply, old) {
   if (reply.begun) {
     announce(reply.spoken());

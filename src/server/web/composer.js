@@ -2,15 +2,19 @@
 
 import { find } from "./dom.js";
 import { recall, remember } from "./storage.js";
+import { setTray, setUpTray, trayFiles } from "./tray.js";
+
+/** @typedef {import("./attachment.js").Prompt} Prompt */
 
 const form = find("#composer", HTMLFormElement);
 const box = find("#prompt", HTMLTextAreaElement);
 const button = find("#send", HTMLButtonElement);
 let busy = false;
 
-/** @param {(text: string) => void} send @param {() => void} stop */
+/** @param {(prompt: Prompt) => void} send @param {() => void} stop */
 export function setUpComposer(send, stop) {
   setText(recall("sessionStorage", "draft", ""));
+  setUpTray();
   box.oninput = textChanged;
   box.onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || composing(event)) return;
@@ -19,11 +23,12 @@ export function setUpComposer(send, stop) {
   };
   form.onsubmit = (event) => {
     event.preventDefault();
-    const text = box.value;
+    const prompt = { text: box.value, files: trayFiles() };
     if (busy) return stop();
-    if (!text.trim()) return;
+    if (!prompt.text.trim() && !prompt.files.length) return;
     setText("");
-    send(text);
+    setTray([]);
+    send(prompt);
   };
   button.onclick = (event) => event.detail < 2; // a double click on Send is not Send, then Stop
   document.onkeydown = (event) => {
@@ -37,9 +42,10 @@ export function setBusy(replying) {
   button.textContent = busy ? "Stop" : "Send";
 }
 
-/** Puts an unanswered message back, ahead of whatever was typed since. @param {string} text */
-export function giveBack(text) {
-  setText(box.value ? `${text}\n\n${box.value}` : text);
+/** Puts an unanswered message back, ahead of whatever was typed since. @param {Prompt} prompt */
+export function giveBack({ text, files }) {
+  setText([text, box.value].filter(Boolean).join("\n\n"));
+  setTray([...files, ...trayFiles()]);
 }
 
 export function focusComposer() {

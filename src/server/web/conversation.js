@@ -1,10 +1,16 @@
 // The turns of the chat: on the page, in the tab's storage, and as the messages of a request.
 
+import { Attachment, contentOf } from "./attachment.js";
 import { element, find } from "./dom.js";
 import { Reply } from "./reply.js";
 import { recall, remember } from "./storage.js";
 
-/** @typedef {{ prompt: string, reply: Reply, node: HTMLElement }} Turn */
+/**
+ * @typedef {import("./attachment.js").Prompt} Prompt
+ * @typedef {{ prompt: Prompt, reply: Reply, node: HTMLElement }} Turn
+ * @typedef {{ prompt: string, files?: import("./attachment.js").Saved[],
+ *             reply: import("./reply.js").Saved }} Saved
+ */
 
 export class Conversation {
   /** @type {Turn[]} */
@@ -12,22 +18,32 @@ export class Conversation {
   #list = find("#messages", HTMLElement);
 
   constructor() {
-    /** @type {{ prompt: string, reply: import("./reply.js").Saved }[]} */
+    /** @type {Saved[]} */
     const saved = recall("sessionStorage", "turns", []);
-    for (const { prompt, reply } of saved) this.push(prompt, Reply.restore(reply));
+    for (const { prompt, files = [], reply } of saved) {
+      this.push({ text: prompt, files: files.map(Attachment.restore) }, Reply.restore(reply));
+    }
   }
 
   save() {
     remember(
       "sessionStorage",
       "turns",
-      this.turns.map(({ prompt, reply }) => ({ prompt, reply: reply.saved })),
+      this.turns.map(({ prompt, reply }) => ({
+        prompt: prompt.text,
+        files: prompt.files.map((file) => file.saved),
+        reply: reply.saved,
+      })),
     );
   }
 
-  /** @param {string} prompt @param {Reply} reply */
+  /** @param {Prompt} prompt @param {Reply} reply */
   push(prompt, reply) {
-    const question = element("article", { className: "prompt", ariaLabel: "You", dir: "auto" }, [prompt]);
+    const previews = prompt.files.map((file) => file.preview());
+    const question = element("article", { className: "prompt", ariaLabel: "You" }, [
+      element("ul", { className: "files" }, previews),
+      element("div", { dir: "auto" }, [prompt.text]),
+    ]);
     const node = element("div", { className: "turn" }, [question, reply.node]);
     this.#list.append(node);
     this.turns.push({ prompt, reply, node });
@@ -40,6 +56,7 @@ export class Conversation {
   }
 
   clear() {
+    for (const file of this.turns.flatMap(({ prompt }) => prompt.files)) file.forget();
     this.turns = [];
     this.#list.replaceChildren();
   }
@@ -47,13 +64,13 @@ export class Conversation {
   /**
    * Everything up to the last prompt. Reasoning goes back too: a model that keeps it then finds its
    * own reply in the server's cache.
-   * @returns {import("./api.js").Message[]}
+   * @returns {Promise<import("./api.js").Message[]>}
    */
-  messages() {
-    const all = this.turns.flatMap(({ prompt, reply: { saved } }) => [
-      { role: "user", content: prompt },
+  async messages() {
+    const pairs = this.turns.map(async ({ prompt, reply: { saved } }) => [
+      { role: "user", content: await contentOf(prompt) },
       { role: "assistant", content: saved.content, reasoning_content: saved.reasoning || undefined },
     ]);
-    return all.slice(0, -1);
+    return (await Promise.all(pairs)).flat().slice(0, -1);
   }
 }

@@ -29,3 +29,8 @@ export function find(selector, type) {
 export function announce(text) {
   find("#announcer", HTMLElement).replaceChildren(text);
 }
+
+/** Shows what went wrong; "" clears it. @param {unknown} error */
+export function showError(error) {
+  find("#error", HTMLElement).textContent = error instanceof Error ? error.message : String(error);
+}

@@ -51,7 +51,7 @@ class Tab:
         page.on("pageerror", self.faults.append)
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda m: "Failed to load resource" in m.text or self.faults.append(m.text))
-        page.on("request", lambda r: r.url.startswith(f"{url}/") or self.faults.append(r.url))
+        page.on("request", lambda r: r.url.startswith((f"{url}/", "data:")) or self.faults.append(r.url))
         self.box = page.get_by_role("textbox", name="Message", exact=True)
         self.error = page.get_by_role("alert")
         self.prompts = page.get_by_role("article", name="You")

@@ -57,7 +57,9 @@ def lock(user_password):
     user, owner = ((word.encode() + PADDING)[:32] for word in (user_password, "the owner's"))
     o = rc4(hashlib.md5(owner).digest()[:5], user)
     key = hashlib.md5(user + o + struct.pack("<i", NOTHING_ALLOWED) + FILE_ID).digest()[:5]
-    handler = f"/Filter /Standard /V 1 /R 2 /P {NOTHING_ALLOWED} /O <{o.hex()}> /U <{rc4(key, PADDING).hex()}>"
+    handler = (
+        f"/Filter /Standard /V 1 /R 2 /P {NOTHING_ALLOWED} /O <{o.hex()}> /U <{rc4(key, PADDING).hex()}>"
+    )
     return key, f"/Encrypt <<{handler}>> /ID [<{FILE_ID.hex()}> <{FILE_ID.hex()}>]"
 
 

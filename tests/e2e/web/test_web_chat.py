@@ -206,7 +206,7 @@ def test_a_phone_shows_everything_legibly(browser, model, scheme):
         expect(tab.page.get_by_role("complementary")).to_be_hidden()
         tab.button("Metrics").tap()
         expect(tab.page.get_by_role("complementary")).to_be_visible()
-        for name in ("New chat", "Settings", "Metrics", "Send", "Regenerate"):
+        for name in ("New chat", "Settings", "Metrics", "Attach", "Send", "Regenerate"):
             expect(tab.button(name)).to_be_in_viewport(ratio=0.99)
         for selector in ("html", "#scroller", "#metrics"):
             assert tab.page.locator(selector).evaluate("node => node.scrollWidth") <= 320
@@ -235,6 +235,8 @@ def test_the_keyboard_reaches_every_control_by_name(tab, model):
         "Copy reply",
         "Regenerate",
         "Message",
+        "Attach",
+        "Send",
     ):
         tab.page.keyboard.press("Tab")
         expect(tab.page.locator(":focus")).to_have_accessible_name(name)
