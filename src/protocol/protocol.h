@@ -33,9 +33,10 @@ struct exchange {
     struct request *requests; /* to run */
     size_t n_requests;
     int status;
-    bool streamed;       /* `out` is an event stream, sent as it grows; or else JSON, sent after `finish` */
-    struct buffer out;   /* the server takes from it, and truncates it */
-    uint64_t kept_bytes; /* of what the protocol has copied from the body */
+    bool streamed;        /* `out` is an event stream, sent as it grows; or else JSON, sent after `finish` */
+    struct buffer out;    /* the server takes from it, and truncates it */
+    uint64_t kept_bytes;  /* of what the protocol has copied from the body */
+    uint64_t echo_length; /* of what the reply will repeat of the request, at most */
 
     /* The rest is the protocols'. */
     const struct service *service;

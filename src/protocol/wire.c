@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/random.h>
 
 #include "base/clock.h"
@@ -58,6 +59,19 @@ json_t *wire_ids(const struct id_list *ids, size_t first)
     for (size_t i = first; i < ids->count; i++)
         wire_list_add(&list, json_integer(ids->ids[i]));
     return wire_list_take(&list);
+}
+
+uint64_t wire_tree_bytes(const json_t *value)
+{
+    enum { NODE_BYTES = 64, MEMBER_BYTES = 128, OBJECT_BYTES = 192 };
+    uint64_t total = NODE_BYTES + json_string_length(value) + (json_is_object(value) ? OBJECT_BYTES : 0);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        total += wire_tree_bytes(json_array_get(value, i));
+    const char *key;
+    json_t *member;
+    json_object_foreach((json_t *)value, key, member) total +=
+        MEMBER_BYTES + strlen(key) + wire_tree_bytes(member);
+    return total;
 }
 
 json_t *wire_text(const char *bytes, size_t length)

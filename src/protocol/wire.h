@@ -22,8 +22,13 @@ void wire_list_add(struct wire_list *list, json_t *item);
 json_t *wire_list_take(struct wire_list *list);
 void wire_list_free(struct wire_list *list);
 
+enum { LISTED_ID_LENGTH = 7 }; /* of a token id in a list, with its comma */
+
 /* Such a value for `ids` from index `first` on. */
 json_t *wire_ids(const struct id_list *ids, size_t first);
+
+/* About the memory of a value that has been parsed. */
+uint64_t wire_tree_bytes(const json_t *value);
 
 /* A new string, with U+FFFD wherever the bytes are not UTF-8. */
 json_t *wire_text(const char *bytes, size_t length);

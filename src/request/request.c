@@ -133,6 +133,12 @@ void request_init_score(struct request *r, const struct json_fields *f)
                           .scores_prompt = true};
 }
 
+uint64_t request_bytes(const struct request *r)
+{
+    return r->prompt.capacity * sizeof(int32_t) + r->file_bytes + constraint_bytes(r->constraint) +
+           stop_set_bytes(&r->stops) + (uint64_t)r->sampling.n_biases * sizeof *r->sampling.biases;
+}
+
 void request_free(struct request *r)
 {
     id_list_free(&r->prompt);

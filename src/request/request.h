@@ -44,6 +44,7 @@ void request_init(struct request *r, const struct service *s, const struct json_
 
 /* Starts a request for the log-probabilities of a prompt, and then as many ids as the field `greedy` says. */
 void request_init_score(struct request *r, const struct json_fields *f);
+uint64_t request_bytes(const struct request *r); /* the memory that it keeps */
 void request_free(struct request *r);
 
 /* Each of these sets the prompt, and checks it against the vocabulary and the context. A prompt beyond the

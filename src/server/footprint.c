@@ -62,33 +62,38 @@ static bool is_key_of_file(const char *key, size_t length)
     return false;
 }
 
-struct body_footprint footprint_of_body(const char *json, size_t length, const struct tokenizer *t)
+void footprint_add_json(struct body_footprint *f, const char *json, size_t length)
 {
-    struct body_footprint f = {.size_bytes = FIXED_BYTES + PER_BYTE * (uint64_t)length,
-                               .counts_words = t && !tokenizer_cuts_long_words(t)};
+    f->size_bytes += PER_BYTE * (uint64_t)length;
     size_t longest_word = 0;
     bool file_follows = false;
     for (size_t at = 0; at < length; at++) {
         const char c = json[at];
-        f.size_bytes += c == ','   ? PER_ITEM
-                        : c == ':' ? PER_KEY
-                        : c == '[' ? PER_ARRAY
-                        : c == '{' ? PER_OBJECT
-                                   : 0;
+        f->size_bytes += c == ','   ? PER_ITEM
+                         : c == ':' ? PER_KEY
+                         : c == '[' ? PER_ARRAY
+                         : c == '{' ? PER_OBJECT
+                                    : 0;
         file_follows &= c != ',' && c != '{' && c != '[';
         if (c != '"')
             continue;
         const size_t start = at + 1;
         const struct scanned s = scan_string(json, length, start);
         at = s.end;
-        f.size_bytes += (file_follows ? PER_FILE_BYTE : PER_TEXT_BYTE) * (uint64_t)(at - start);
+        f->size_bytes += (file_follows ? PER_FILE_BYTE : PER_TEXT_BYTE) * (uint64_t)(at - start);
         if (file_follows)
-            f.presumed_length += s.n_characters;
+            f->presumed_length += s.n_characters;
         else
             longest_word = MAX(longest_word, s.longest_word);
         file_follows = is_key_of_file(json + start, at - start);
     }
-    f.size_bytes += f.counts_words ? PER_WORD_BYTE * (uint64_t)longest_word : 0;
+    f->size_bytes += f->counts_words ? PER_WORD_BYTE * (uint64_t)longest_word : 0;
+}
+
+struct body_footprint footprint_of_body(const char *json, size_t length, const struct tokenizer *t)
+{
+    struct body_footprint f = {.size_bytes = FIXED_BYTES, .counts_words = t && !tokenizer_cuts_long_words(t)};
+    footprint_add_json(&f, json, length);
     return f;
 }
 
@@ -107,18 +112,23 @@ uint64_t footprint_of_text(uint64_t length)
     return FIXED_BYTES + (PER_BYTE + PER_TEXT_BYTE) * length;
 }
 
+uint64_t footprint_of_reply(uint64_t length)
+{
+    return PER_REPLY_BYTE * length;
+}
+
 uint64_t footprint_of_exchange(const struct exchange *x)
 {
-    uint64_t total = FIXED_BYTES + x->kept_bytes;
+    uint64_t total = FIXED_BYTES + x->kept_bytes + footprint_of_reply(x->echo_length);
     for (size_t i = 0; i < x->n_requests; i++)
-        total += x->requests[i].prompt.capacity * sizeof(int32_t) + x->requests[i].file_bytes;
+        total += request_bytes(&x->requests[i]);
     return total;
 }
 
 uint64_t footprint_of_event(const struct exchange *x, const struct event *event)
 {
     if (event->kind != EVENT_TOKEN)
-        return PER_REPLY_BYTE * event->length;
+        return footprint_of_reply(event->length);
     /* Even a stream sends the prompt's in one piece. */
     const bool keeps_logprobs = event->token.in_prompt || (!x->streamed && x->requests[0].wants_logprobs);
     return sizeof(int32_t) + (keeps_logprobs ? PER_LOGPROB * (uint64_t)(1 + event->token.n_top) : 0);

@@ -13,12 +13,16 @@ struct body_footprint {
 
 /* The tokenizer may be NULL. */
 struct body_footprint footprint_of_body(const char *json, size_t length, const struct tokenizer *t);
+void footprint_add_json(struct body_footprint *f, const char *json, size_t length);
 
 /* The same with what its files have come to, and with any wrong presumption put right. */
 uint64_t footprint_with_files(const struct body_footprint *body, const struct file_usage *files);
 
 /* The same for a body of this length that is all ordinary text. */
 uint64_t footprint_of_text(uint64_t length);
+
+/* While so many bytes of a reply are written and handed to the socket. */
+uint64_t footprint_of_reply(uint64_t length);
 
 /* Once the body is gone; and what each event adds. */
 uint64_t footprint_of_exchange(const struct exchange *x);

@@ -28,6 +28,7 @@ struct relay {
     pthread_t opener;
     atomic_bool is_open, is_unwanted;
     struct body_footprint footprint;
+    struct file_usage files;
     struct exchange *exchange;
     struct generation *generation;
     struct error refusal;
@@ -45,13 +46,35 @@ static void wake(void *alarm)
     alarm_ring(alarm);
 }
 
-static bool allow_files(void *context, const struct file_usage *files, struct error *err)
+/* The first refusal stands. */
+static bool hold_footprint(struct relay *r, struct error *err)
 {
-    struct relay *r = context;
-    if (http_call_hold(r->visit.call, footprint_with_files(&r->footprint, files), &r->refusal))
+    if (!r->refusal.code &&
+        http_call_hold(r->visit.call, footprint_with_files(&r->footprint, &r->files), &r->refusal))
         return true;
     *err = r->refusal;
     return false;
+}
+
+static bool allow_files(void *context, const struct file_usage *files, struct error *err)
+{
+    struct relay *r = context;
+    r->files = *files;
+    return hold_footprint(r, err);
+}
+
+static bool allow_json(void *context, const char *json, size_t length, struct error *err)
+{
+    struct relay *r = context;
+    footprint_add_json(&r->footprint, json, length);
+    return hold_footprint(r, err);
+}
+
+static bool allow_reply(void *context, uint64_t length, struct error *err)
+{
+    struct relay *r = context;
+    r->footprint.size_bytes += footprint_of_reply(length);
+    return hold_footprint(r, err);
 }
 
 static void *open_exchange(void *context)
@@ -71,7 +94,7 @@ static void *open_exchange(void *context)
                                      .dialect = r->visit.dialect,
                                      .body = body,
                                      .length = length,
-                                     .meter = {allow_files, r}});
+                                     .meter = {allow_files, allow_json, allow_reply, r}});
     free(body);
     if (r->exchange && r->refusal.code) { /* it is the server that refuses, with a status of its own */
         r->endpoint->close(r->exchange);

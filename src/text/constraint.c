@@ -73,6 +73,11 @@ void constraint_free(struct constraint *c)
     free(c);
 }
 
+uint64_t constraint_bytes(const struct constraint *c)
+{
+    return c ? sizeof *c + grammar_bytes(&c->grammar) + N_MASKS * sizeof(uint64_t) * c->index->n_words : 0;
+}
+
 struct constraint_cursor *constraint_cursor_new(struct constraint *c)
 {
     struct constraint_cursor *cursor = xcalloc(1, sizeof *cursor);

@@ -30,6 +30,9 @@ bool constraint_new(struct constraint **out, const struct token_index *index, co
                     struct error *err);
 void constraint_free(struct constraint *c);
 
+/* Its memory once its cache of masks is full. Takes NULL. */
+uint64_t constraint_bytes(const struct constraint *c);
+
 /* One reply's place. Any thread may make or free a cursor, but the cursors of one constraint share a cache of
  * masks, so they all move on one thread. */
 struct constraint_cursor *constraint_cursor_new(struct constraint *c);

@@ -21,6 +21,14 @@ void stop_set_add(struct stop_set *set, const char *text, size_t length)
     set->stops[set->count++] = s;
 }
 
+uint64_t stop_set_bytes(const struct stop_set *set)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < set->count; i++)
+        total += sizeof(struct stop) + (set->stops[i].length + 1) * (1 + sizeof *set->stops[i].borders);
+    return total;
+}
+
 void stop_set_free(struct stop_set *set)
 {
     for (size_t i = 0; i < set->count; i++) {

@@ -23,6 +23,7 @@ struct stop_set {
 
 /* The text is UTF-8 and not empty, and the caller keeps to the limits. */
 void stop_set_add(struct stop_set *set, const char *text, size_t length);
+uint64_t stop_set_bytes(const struct stop_set *set);
 void stop_set_free(struct stop_set *set);
 
 /* One text's place. The other members start as 0. */

@@ -21,6 +21,8 @@ void completion_accept(struct completion *c, const char *id_prefix, const char *
     c->object = object;
     c->wants_logprobs = c->x.requests[0].wants_logprobs;
     c->sent = xcalloc(c->x.n_choices, sizeof *c->sent);
+    for (size_t i = 0; c->wants_ids && i < c->x.n_requests; i++)
+        c->x.echo_length += c->x.requests[i].prompt.count * c->x.requests[i].n_choices * LISTED_ID_LENGTH;
 }
 
 void completion_free(struct completion *c)

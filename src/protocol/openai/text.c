@@ -11,7 +11,9 @@
 enum {
     DEFAULT_MAX_TOKENS = 16,
     MAX_ALL_CHOICES = 2048,
-    MAX_ALL_BIASES = 1 << 20 /* each prompt has its own copy */
+    /* Each prompt has its own copy of these. */
+    MAX_ALL_BIASES = 1 << 20,
+    MAX_ALL_STOP_BYTES = 8 << 20,
 };
 
 struct text_completion {
@@ -115,6 +117,8 @@ static bool add_prompt(struct text_completion *t, const struct json_fields *body
                         MAX_ALL_CHOICES);
     if (json_array_size(t->prompts) * r->sampling.n_biases > MAX_ALL_BIASES)
         json_field_fail(body, "logit_bias", "is too long for so many prompts; send fewer at a time");
+    if (json_array_size(t->prompts) * stop_set_bytes(&r->stops) > MAX_ALL_STOP_BYTES)
+        json_field_fail(body, "stop", "is too long for so many prompts; send fewer at a time");
     if (!json_is_string(prompt) && !json_is_array(prompt))
         json_field_fail(body, name, "must be a string or an array of token ids");
     if (!*body->ok)
@@ -151,6 +155,11 @@ static bool read_body(struct text_completion *t, const json_t *body, struct erro
 static void accept_prompts(struct text_completion *t)
 {
     completion_accept(&t->c, "cmpl-", "text_completion");
+    t->c.x.kept_bytes = wire_tree_bytes(t->prompts);
+    for (size_t i = 0; t->echoes && i < t->c.x.n_requests; i++) {
+        const struct request *r = &t->c.x.requests[i];
+        t->c.x.echo_length += r->n_choices * tokens_written_length(t->c.style.tokenizer, &r->prompt);
+    }
     t->listings = xcalloc(t->c.x.n_choices, sizeof *t->listings);
     for (size_t i = 0; i < t->c.x.n_choices; i++) {
         const struct request *r = &t->c.x.requests[prompt_of(t, i)];

@@ -51,6 +51,19 @@ static json_t *ids_with_pieces(const struct tokenizer *t, const struct id_list *
     return wire_list_take(&tokens);
 }
 
+/* Plain ids are in every body's footprint. */
+static bool allows_spelling(const struct exchange *x, const struct id_list *ids, bool with_names,
+                            bool with_pieces, struct error *err)
+{
+    if (!with_names && !with_pieces)
+        return true;
+    const size_t frame =
+        (with_names ? strlen("\"\",") : 0) + (with_pieces ? strlen("{\"id\":,\"piece\":\"\"}") : 0);
+    const uint64_t spelling = tokens_written_length(x->service->tokenizer, ids);
+    return meter_allows_reply(
+        x->meter, ids->count * (LISTED_ID_LENGTH + frame) + (with_names + with_pieces) * spelling, err);
+}
+
 static json_t *tokenize(const struct exchange *x, json_t *body, struct error *err)
 {
     const struct tokenizer *t = x->service->tokenizer;
@@ -65,7 +78,8 @@ static json_t *tokenize(const struct exchange *x, json_t *body, struct error *er
 
     struct request r = {.meter = x->meter};
     json_t *reply = NULL;
-    if (ok && (is_chat ? encode_messages(x, body, &r, err) : encode_text(t, &f, &r.prompt)))
+    if (ok && (is_chat ? encode_messages(x, body, &r, err) : encode_text(t, &f, &r.prompt)) &&
+        allows_spelling(x, &r.prompt, with_names, with_pieces, err))
         reply = json_pack("{s:I, s:i, s:o, s:o*}", "count", (json_int_t)r.prompt.count, "max_model_len",
                           x->service->budget.context_tokens, "tokens",
                           with_pieces ? ids_with_pieces(t, &r.prompt) : wire_ids(&r.prompt, 0), "token_strs",
@@ -91,7 +105,9 @@ static json_t *detokenize(const struct exchange *x, json_t *body, struct error *
             ok = error_set(err, ERR_INVALID, "tokens[%zu] must be a token id from 0 to %d", i, n_ids - 1);
     }
     struct buffer text = {0};
-    tokens_add_text(&text, s->tokenizer, ids.ids, ids.count);
+    ok = ok && meter_allows_reply(x->meter, 2 * tokens_written_length(s->tokenizer, &ids), err);
+    if (ok)
+        tokens_add_text(&text, s->tokenizer, ids.ids, ids.count);
     json_t *reply =
         ok ? json_pack("{s:o, s:o}", "prompt", json_text(&text), "content", json_text(&text)) : NULL;
     buffer_free(&text);

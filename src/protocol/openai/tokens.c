@@ -27,6 +27,22 @@ void tokens_add_text(struct buffer *out, const struct tokenizer *t, const int32_
     buffer_free(&joined);
 }
 
+uint64_t tokens_written_length(const struct tokenizer *t, const struct id_list *ids)
+{
+    enum { ESCAPE_LENGTH = 6 };
+    uint64_t total = 0;
+    for (size_t i = 0; i < ids->count; i++) {
+        size_t length;
+        const char *bytes = token_bytes(t, ids->ids[i], true, &length);
+        const bool is_text = utf8_valid_length(bytes, length) == length;
+        total += is_text ? 0 : strlen("bytes:");
+        for (size_t j = 0; j < length; j++)
+            total += !is_text || (unsigned char)bytes[j] < ' ' ? ESCAPE_LENGTH
+                                                               : 1 + (bytes[j] == '"' || bytes[j] == '\\');
+    }
+    return total;
+}
+
 json_t *bytes_as_json(const char *bytes, size_t length)
 {
     json_t *array = json_array();

@@ -14,6 +14,9 @@ const char *token_bytes(const struct tokenizer *t, int32_t id, bool spelled, siz
 /* Adds the text of these ids, with control tokens spelled out, and U+FFFD where it is not UTF-8. */
 void tokens_add_text(struct buffer *out, const struct tokenizer *t, const int32_t *ids, size_t count);
 
+/* About the most bytes that these tokens take in JSON, as one text or as their names or pieces. */
+uint64_t tokens_written_length(const struct tokenizer *t, const struct id_list *ids);
+
 /* The rest return new references. */
 json_t *bytes_as_json(const char *bytes, size_t length);
 

@@ -229,7 +229,8 @@ static json_t *take_stored_item(struct responses_reader *r, const struct json_fi
     const char *id = json_string_value(field_text(reference, "id"));
     if (!id)
         return NULL;
-    json_t *output = json_object_get(r->fetched, id) ? NULL : store_find_output(id);
+    json_t *output =
+        json_object_get(r->fetched, id) ? NULL : store_find_output(id, r->translation.exchange->meter);
     for (size_t i = 0; i < json_array_size(output); i++) {
         json_t *item = json_array_get(output, i);
         json_object_set(r->fetched, json_string_value(json_object_get(item, "id")), item);
@@ -263,7 +264,7 @@ static void read_item_or_reference(struct responses_reader *r, struct json_field
 static void read_previous(struct responses_reader *r)
 {
     const char *id = json_field_string(&r->body, "previous_response_id", NULL);
-    json_t *items = id ? store_find_conversation(id) : NULL;
+    json_t *items = id ? store_find_conversation(id, r->translation.exchange->meter) : NULL;
     if (id && !items)
         fail_not_stored(&r->body, "previous_response_id");
     for (size_t i = 0; i < json_array_size(items); i++) {

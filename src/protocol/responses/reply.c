@@ -130,7 +130,8 @@ static struct exchange *open_response(const struct exchange_input *input)
                                 .items = json_array()};
     struct fault fault;
     if (responses_read(&r->base, input, NULL, &r->options, &fault)) {
-        r->base.kept_bytes = r->options.history.length;
+        r->base.kept_bytes = r->options.history.length + wire_tree_bytes(r->options.echo);
+        r->base.echo_length = json_dumpb(r->options.echo, NULL, 0, JSON_COMPACT);
         exchange_accept(&r->base, r->options.streamed);
         begin_stream(r);
     } else {
@@ -175,7 +176,7 @@ static struct exchange *answer_from_store(const struct exchange_input *input, js
 
 static struct exchange *open_get(const struct exchange_input *input)
 {
-    return answer_from_store(input, store_find_response(input->path_rest));
+    return answer_from_store(input, store_find_response(input->path_rest, input->meter));
 }
 
 static struct exchange *open_delete(const struct exchange_input *input)

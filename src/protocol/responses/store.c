@@ -80,7 +80,7 @@ bool store_remove(const char *response_id)
 }
 
 /* One of a record's two texts, parsed. That is slow, so it is done on a copy, outside the lock. */
-static json_t *find(const char *response_id, bool history)
+static json_t *find(const char *response_id, bool history, struct meter meter)
 {
     char *text = NULL;
     pthread_mutex_lock(&lock);
@@ -92,19 +92,20 @@ static json_t *find(const char *response_id, bool history)
     }
     pthread_mutex_unlock(&lock);
     struct error ignored;
-    json_t *value = text ? chat_parse_request(text, strlen(text), "", &ignored) : NULL;
+    const bool is_allowed = text && meter_allows_json(meter, text, strlen(text), &ignored);
+    json_t *value = is_allowed ? chat_parse_request(text, strlen(text), "", &ignored) : NULL;
     free(text);
     return value;
 }
 
-json_t *store_find_response(const char *response_id)
+json_t *store_find_response(const char *response_id, struct meter meter)
 {
-    return find(response_id, false);
+    return find(response_id, false, meter);
 }
 
-json_t *store_find_conversation(const char *response_id)
+json_t *store_find_conversation(const char *response_id, struct meter meter)
 {
-    json_t *history = find(response_id, true), *response = find(response_id, false);
+    json_t *history = find(response_id, true, meter), *response = find(response_id, false, meter);
     json_t *items = response ? json_incref(json_object_get(history, "input")) : NULL;
     json_array_extend(items, json_object_get(response, "output"));
     json_decref(history);
@@ -112,13 +113,14 @@ json_t *store_find_conversation(const char *response_id)
     return items;
 }
 
-json_t *store_find_output(const char *item_id)
+json_t *store_find_output(const char *item_id, struct meter meter)
 {
     const char *start = strchr(item_id, '_');
     if (!start)
         return NULL;
     char *response_id = xasprintf("%s%.*s", id_prefix, (int)strcspn(start + 1, "_"), start + 1);
-    json_t *response = find(response_id, false), *output = json_incref(json_object_get(response, "output"));
+    json_t *response = find(response_id, false, meter),
+           *output = json_incref(json_object_get(response, "output"));
     json_decref(response);
     free(response_id);
     return output;

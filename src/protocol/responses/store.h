@@ -8,6 +8,7 @@
 #pragma once
 
 #include "protocol/wire.h"
+#include "request/meter.h"
 
 enum { STORE_BYTES = 32 << 20 };
 
@@ -15,10 +16,12 @@ enum { STORE_BYTES = 32 << 20 };
 void store_add(const char *response_id, const struct buffer *response, const struct buffer *history);
 bool store_remove(const char *response_id);
 
-/* Each returns a new reference, or NULL. A conversation is an array of the input and output items. */
-json_t *store_find_response(const char *response_id);
-json_t *store_find_conversation(const char *response_id);
-json_t *store_find_output(const char *item_id); /* of the response that such an item would be in */
+/* Each returns a new reference, or NULL, also if the meter refuses; its owner knows of that.
+ * A conversation is an array of the input and output items. */
+json_t *store_find_response(const char *response_id, struct meter meter);
+json_t *store_find_conversation(const char *response_id, struct meter meter);
+json_t *store_find_output(const char *item_id,
+                          struct meter meter); /* of the response that such an item would be in */
 
 struct wire_id store_new_response_id(void);
 json_t *store_item_id(const char *prefix, const struct wire_id *response_id, int index); /* a new string */

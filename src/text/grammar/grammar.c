@@ -37,6 +37,27 @@ void grammar_free(struct grammar *g)
     free(g->automata);
 }
 
+static uint64_t rule_bytes(const struct rule *r)
+{
+    uint64_t total = (r->parts.capacity + r->extras.capacity) * sizeof(int32_t) +
+                     r->n_reserved * sizeof *r->reserved + (r->number ? sizeof *r->number : 0);
+    const struct string_rule *s = r->string;
+    if (s && s->shortest)
+        total += sizeof *s + (uint64_t)s->automaton->n_states * (1 + s->n_rows * sizeof *s->shortest);
+    return total;
+}
+
+uint64_t grammar_bytes(const struct grammar *g)
+{
+    uint64_t total = g->capacity * sizeof *g->rules;
+    for (size_t i = 0; i < g->n_rules; i++)
+        total += rule_bytes(&g->rules[i]);
+    for (size_t i = 0; i < g->n_automata; i++)
+        if (g->automata[i])
+            total += (uint64_t)g->automata[i]->n_states * g->automata[i]->n_classes * sizeof(int32_t);
+    return total;
+}
+
 int grammar_add(struct grammar *g, struct rule rule)
 {
     g->rules = xgrow(g->rules, &g->capacity, g->n_rules + 1, sizeof *g->rules);

@@ -59,6 +59,7 @@ struct grammar {
 
 void grammar_init(struct grammar *g);
 void grammar_free(struct grammar *g);
+uint64_t grammar_bytes(const struct grammar *g);
 
 /* Each returns the number of a new rule. The grammar takes over what `rule` points to. */
 int grammar_add(struct grammar *g, struct rule rule);

@@ -186,7 +186,7 @@ static void store_bytes(const char *id, int size_bytes)
 
 static bool is_stored(const char *id)
 {
-    json_t *response = store_find_response(id);
+    json_t *response = store_find_response(id, (struct meter){0});
     const bool found = response != NULL;
     json_decref(response);
     return found;
