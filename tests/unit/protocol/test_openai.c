@@ -157,7 +157,7 @@ static void errors_have_each_vendors_shape(void **state)
 static void a_prompt_that_just_fills_the_context_is_over_anthropics_maximum(void **state)
 {
     (void)state;
-    const struct request r = {.prompt.count = 512, .max_tokens = 1};
+    const struct request r = {.n_tokens = 512, .max_tokens = 1};
     const struct fault fault = fault_full_context(WORDING_MESSAGES, service, &r);
     assert_string_equal(fault.message, "prompt is too long: 512 tokens > 511 maximum");
 }
