@@ -40,9 +40,9 @@ export class Conversation {
   /** @param {Prompt} prompt @param {Reply} reply */
   push(prompt, reply) {
     const previews = prompt.files.map((file) => file.preview());
-    const question = element("article", { className: "prompt", ariaLabel: "You" }, [
-      element("ul", { className: "files" }, previews),
-      element("div", { dir: "auto" }, [prompt.text]),
+    const question = element("article", { className: "prompt", ariaLabel: "You", dir: "auto" }, [
+      ...(previews.length ? [element("ul", { className: "files" }, previews)] : []),
+      prompt.text,
     ]);
     const node = element("div", { className: "turn" }, [question, reply.node]);
     this.#list.append(node);
