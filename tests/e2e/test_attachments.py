@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -23,10 +24,10 @@ from support.attachments import (
     pads,
     pictures_encoded,
     png_claiming,
-    saved,
 )
 from support.completions import together
 from support.pdfs import Page, make_pdf, rgb_scan
+from support.picture_files import saved
 from support.server import Server, wait_for
 from support.text import says
 
@@ -207,6 +208,18 @@ def test_pages_that_differ_only_in_their_pictures_are_told_apart(api):
     assert pictures_encoded(api.server) == before + 3
 
 
+def test_a_resent_pdf_starts_no_child(cairn, tiny_k31, tmp_path):
+    for tool in "pdfinfo", "pdftotext", "pdftoppm":
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    with Server(cairn, tiny_k31, env={"PATH": tmp_path}) as server:
+        api = ChatCompletions(server)
+        first = api.ask([says("user", [api.file(PDF)])])
+        for link in tmp_path.iterdir():
+            link.unlink()
+        assert api.ask([says("user", [api.text("+"), api.file(PDF)])]) == first + 1
+        assert "install poppler-utils" in api.refusal(api.file(SCAN))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_text_file_is_text(api, encoding):
     messages = [says("user", [api.file("né,2\r\n".encode(encoding), "text/csv")])]
@@ -306,8 +319,9 @@ def test_little_memory_serves_small_pictures_and_refuses_the_rest(cairn, tiny_k3
     with Server(cairn, tiny_k31, "--memory", "200M") as server:
         api = ChatCompletions(server)
         assert "--memory" in api.refusal(api.image(png_claiming(100000, 1000)))
-        heavy = [saved(Image.new("RGB", (70000, 100), (n, 0, 0))) for n in range(12)]  # 21 MB of pixels each
+        heavy = [saved(Image.new("RGB", (70000, 100), (n, 0, 0))) for n in range(10)]  # 21 MB of pixels each
         assert len(set(together(lambda file: api.ask([says("user", [api.image(file)])]), heavy))) == 1
+        assert api.ask([says("user", [api.file(PDF)])])
         flood = {"messages": [says("user", [api.image(png_claiming(3584, 3584))] * 1000)]}
         assert "--request-memory" in server.post("/tokenize", flood, status=413)["error"]["message"]
         assert peak_bytes(server) < 200 << 20

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from accuracy import TINY_K31_CASES, ids_flag
+from support.attachments import data_url, noise_png
 from support.program import ROOT, Program
 from support.text import Tokenize, declare, says
 
@@ -38,6 +39,17 @@ def test_generate_streams_what_run_prints(calls, cairn, tiny_k31):
     [(reply, streamed)] = calls("generate", CHAT | {"seed": 5})
     assert reply == cairn.json("run", tiny_k31, *CHAT_FLAGS, "--seed", 5)
     assert streamed == reply["text"] != ""
+
+
+def test_generate_reads_images(calls, cairn, tiny_k31, tmp_path):
+    path = tmp_path / "a.png"
+    path.write_bytes(noise_png(60, 30))
+    parts = [
+        {"type": "image_url", "image_url": data_url(path.read_bytes())},
+        {"type": "text", "text": "héllo"},
+    ]
+    [(reply, _)] = calls("generate", CHAT | {"messages": [says("user", parts)], "seed": 5})
+    assert reply == cairn.json("run", tiny_k31, *CHAT_FLAGS, "--seed", 5, "--image", path)
 
 
 def test_score_gives_what_the_command_prints(calls, cairn, tiny_k31):

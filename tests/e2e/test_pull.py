@@ -40,6 +40,9 @@ TEXT = {
     "tokenizer_config.json": b"{}",
     "generation_config.json": b"{}",  # two files in one blob
     "chat_template.jinja": b"",
+    "chat_template.json": b'{"chat_template": ""}',
+    "preprocessor_config.json": b'{"do_resize": true}',
+    "processor_config.json": b'{"image_seq_len": 64}',
 }
 USED = TEXT | {INDEX: index_of(SHARDS)} | {n: random.Random(n).randbytes(SHARD_BYTES) for n in SHARDS}
 UNUSED = dict.fromkeys(

@@ -12,6 +12,9 @@ import time
 
 import pytest
 
+from support.attachments import encoded, noise_png
+from support.pdfs import Page, make_pdf
+
 DIRECT = ("--reasoning-effort", "none")
 GREEDY = (*DIRECT, "--temperature", 0, "--max-tokens", 16)
 ENDLESS = ("--raw", "--ignore-eos", "--seed", "1")  # tiny-k31's context holds a million tokens
@@ -174,6 +177,51 @@ def test_a_chat_edits_lines_remembers_and_forgets(start_chat, run):
     assert chat.reply_to(UP + UP) == first
     chat.type(CTRL_D)
     assert chat.process.wait(60) == 0
+
+
+@pytest.fixture
+def files(tmp_path):
+    contents = {"a b.png": noise_png(60, 30), "c.pdf": make_pdf([Page("Hi", (72, 72))]), "d.txt": b"Words"}
+    for name, data in contents.items():
+        (tmp_path / name).write_bytes(data)
+    return [tmp_path / name for name in contents]
+
+
+def test_files_open_the_message_in_the_order_given(run, files, tiny_server):
+    image, pdf, text = files
+    reply = run("--file", pdf, "--image", image, "--file", text, f"--image={image}", "Well?", *GREEDY)
+    parts = [
+        {"type": "file", "file": {"filename": path.name, "file_data": encoded(path.read_bytes())}}
+        for path in (pdf, image, text, image)
+    ]
+    body = {"messages": [{"role": "user", "content": [*parts, {"type": "text", "text": "Well?"}]}]}
+    body |= {"reasoning_effort": "none", "temperature": 0, "max_tokens": 16, "return_token_ids": True}
+    served = tiny_server.post("/v1/chat/completions", body)
+    assert reply["prompt_tokens"] == len(served["prompt_token_ids"])
+    assert reply["ids"] == served["choices"][0]["token_ids"]
+
+
+def test_a_bad_file_is_named(cairn, tiny_k31, files):
+    image, _, text = files
+
+    def complaint(*flags):
+        return cairn("run", tiny_k31, "hi", *flags, status=1).stderr
+
+    assert "cairn: d.txt: the file is " in complaint("--image", image, "--image", text)
+    assert "cannot read nowhere.pdf" in complaint("--file", "nowhere.pdf")
+    assert "no --raw" in complaint("--image", image, "--raw")
+    assert "--image-memory" in complaint("--image", image, "--image-memory", "1k")
+
+
+def test_a_chat_takes_files_and_outlives_a_bad_one(start_chat, run, files):
+    image, pdf, text = files
+    chat = start_chat(*GREEDY, "--json")
+    chat.say(f"/image {text}")
+    assert "d.txt: the file is" in chat.say("hi")
+    assert "cannot read" in chat.say("/file nowhere")
+    for line in f"/image '{image}' ", f"/file {pdf}", "/image " + str(image).replace(" ", "\\ "):
+        chat.say(line)
+    assert chat.reply_to("hi") == run("--image", image, "--file", pdf, "--image", image, "hi", *GREEDY)
 
 
 def test_ctrl_c_drops_a_line_and_a_backslash_continues_one(start_chat, run):

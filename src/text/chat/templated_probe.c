@@ -94,17 +94,15 @@ static bool needs_parts(struct templated_chat chat)
     return shows(&chat, with_answer, "ASKED");
 }
 
-struct template_traits templated_probe(const struct templated_chat *unknown,
-                                       const struct tokenizer *tokenizer)
+struct template_traits templated_probe(const struct templated_chat *chat, const struct tokenizer *tokenizer)
 {
-    struct templated_chat copy = *unknown;
-    copy.traits.needs_parts = needs_parts(copy);
-    const struct templated_chat *chat = &copy;
-    struct template_traits t = {.needs_parts = chat->traits.needs_parts,
-                                .takes_system = shows(chat, with_system, "TOLD"),
-                                .shows_tools = chat->with_tools || shows(chat, with_tools, "DECLARED")};
-    t.past_calls = find_past_calls(chat, t.shows_tools);
-    struct buffer turns = render(chat, with_answer);
+    struct templated_chat known = *chat;
+    known.traits.needs_parts = needs_parts(known);
+    struct template_traits t = {.needs_parts = known.traits.needs_parts,
+                                .takes_system = shows(&known, with_system, "TOLD"),
+                                .shows_tools = known.with_tools || shows(&known, with_tools, "DECLARED")};
+    t.past_calls = find_past_calls(&known, t.shows_tools);
+    struct buffer turns = render(&known, with_answer);
     if (turns.length == 0) /* it wants something that we cannot guess, so it has shown nothing of itself */
         t.past_calls = PAST_CALLS_OTHER;
     t.user_end = first_control_after(tokenizer, &turns, "ASKED");

@@ -1,7 +1,6 @@
 """Pictures and documents, as each of the three chat protocols sends them through its official client."""
 
 import base64
-import io
 import math
 import random
 import struct
@@ -12,15 +11,10 @@ import openai
 import pytest
 from PIL import Image
 
+from support.picture_files import saved
 from support.text import says
 
 PAD = 277  # tiny-k31's
-
-
-def saved(image, kind="PNG", **options):
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
 
 
 def noise(width, height, seed=None):
