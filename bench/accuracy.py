@@ -8,6 +8,7 @@ from typing import Any
 DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
 TINY_K31 = DATA / "tiny-k31"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 Case = dict[str, Any]
 

@@ -2,6 +2,7 @@
 
 CAIRN_BUILD     the build folder under test (default: build/)
 CAIRN_SMOLLM2   a folder that holds SmolLM2-135M-Instruct (default: `cairn pull` fetches it)
+CAIRN_SMOLVLM   the same for SmolVLM-256M-Instruct
 """
 
 import functools
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from accuracy import SMOLLM2, TINY_K31
+from accuracy import SMOLLM2, SMOLVLM, TINY_K31
 from support.program import ROOT, Program
 from support.server import Server
 
@@ -39,16 +40,25 @@ def tiny_k31():
     return TINY_K31
 
 
-@pytest.fixture(scope="session")
-def smollm2(cairn):
-    """A real trained model. Where the hub is out of reach its tests are skipped, except in CI."""
-    if folder := os.environ.get("CAIRN_SMOLLM2"):
+def trained_model(cairn, name, variable):
+    """Where the hub is out of reach its tests are skipped, except in CI."""
+    if folder := os.environ.get(variable):
         return Path(folder).resolve()
     try:
-        return Path(cairn.json("pull", SMOLLM2, timeout=1800)["path"])
+        return Path(cairn.json("pull", name, timeout=1800)["path"])
     except AssertionError as failure:
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"cannot fetch {SMOLLM2}; set CAIRN_SMOLLM2 to a folder that holds it. {failure}")
+        give_up(f"cannot fetch {name}; set {variable} to a folder that holds it. {failure}")
+
+
+@pytest.fixture(scope="session")
+def smollm2(cairn):
+    return trained_model(cairn, SMOLLM2, "CAIRN_SMOLLM2")
+
+
+@pytest.fixture(scope="session")
+def smolvlm(cairn):
+    return trained_model(cairn, SMOLVLM, "CAIRN_SMOLVLM")
 
 
 @pytest.fixture(scope="session")

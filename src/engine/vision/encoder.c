@@ -39,6 +39,7 @@ static struct encoding *choose_lead(const struct encoder *e, const struct galler
 struct filling {
     struct encoding *pictures[MAX_PASS_TILES];
     int n_rows[MAX_PASS_TILES];
+    int count;
     double flops, most_flops;
 };
 
@@ -52,10 +53,10 @@ static void add_tile(struct encoder *e, struct filling *f, struct encoding *p)
         MAX((f->most_flops - f->flops) / patch_flops, f->flops ? 0 : MAX(LEAST_ROWS, unit));
     const int room = MIN(encoding_patches(p) - p->n_done, pass->limits.n_rows - pass->count.n_rows);
     const int n = (int)MIN(room, affordable) / unit * unit;
-    if (n == 0 || pass->count.n_tiles == MAX_PASS_TILES)
+    if (n == 0 || f->count == MAX_PASS_TILES)
         return;
-    f->pictures[pass->count.n_tiles] = p;
-    f->n_rows[pass->count.n_tiles] = n;
+    f->pictures[f->count] = p;
+    f->n_rows[f->count++] = n;
     f->flops += n * patch_flops;
     float *patches = pass_add(pass, v,
                               (struct pass_tile){p->patch_rows, p->patch_columns, p->n_done, n,
@@ -78,7 +79,7 @@ static void run_pass(struct encoder *e, struct gallery *g, struct runner *runner
     struct error failure;
     const bool ok = runner_encode(runner, e->pass, &failure);
     const bool is_last = e->pass->stage == vision_stages(e->vision) - 1;
-    for (int i = 0; i < e->pass->count.n_tiles; i++) {
+    for (int i = 0; i < f.count; i++) {
         struct encoding *p = f.pictures[i];
         if (!ok) {
             gallery_fail(g, p, &failure);
@@ -98,12 +99,12 @@ bool encoder_work(struct encoder *e, struct gallery *g, struct runner *runner, d
     const double end_s = clock_seconds() + allowance_s;
     const uint64_t pictures_before = e->total_pictures;
     bool any = false;
-    /* The last of the allowance would buy only a small, wasteful pass; and a finished picture is awaited. */
-    for (double left_s = allowance_s; left_s > allowance_s / 3 && e->total_pictures == pictures_before;
-         left_s = end_s - clock_seconds()) {
+    while (e->total_pictures == pictures_before) { /* someone is waiting for a finished picture */
         any |= gallery_tend(g);
         struct encoding *lead = choose_lead(e, g);
-        if (!lead)
+        const double left_s = end_s - clock_seconds();
+        /* The last of the allowance would buy only a small, wasteful pass. */
+        if (!lead || (any && left_s < allowance_s / 3))
             break;
         run_pass(e, g, runner, lead, left_s);
         any = true;
