@@ -12,16 +12,22 @@ static const char *const spellings[][5] = {
 
 struct image_marks image_marks_find(const struct tokenizer *tokenizer)
 {
-    for (int wrapper = WRAPPER_KIMI; wrapper <= WRAPPER_IDEFICS3; wrapper++) {
-        struct id_list ids = {0};
-        const char *const *spelling = spellings[wrapper];
-        for (int32_t id; *spelling && (id = tokenizer_find_control(tokenizer, *spelling)) >= 0; spelling++)
-            id_list_add(&ids, id);
-        if (!*spelling && ids.count > 0)
-            return (struct image_marks){wrapper, ids.ids[0], ids};
-        id_list_free(&ids);
+    struct image_marks marks = {.wrapper = WRAPPER_NONE, .placeholder = -1};
+    for (int wrapper = WRAPPER_KIMI; wrapper <= WRAPPER_IDEFICS3 && marks.wrapper == WRAPPER_NONE;
+         wrapper++) {
+        bool has_all = true;
+        for (const char *const *spelling = spellings[wrapper]; *spelling; spelling++) {
+            const int32_t id = tokenizer_find_control(tokenizer, *spelling);
+            has_all &= id >= 0;
+            if (id >= 0)
+                id_list_add(&marks.ids, id);
+        }
+        if (has_all) {
+            marks.wrapper = wrapper;
+            marks.placeholder = tokenizer_find_control(tokenizer, spellings[wrapper][0]);
+        }
     }
-    return (struct image_marks){WRAPPER_NONE, .placeholder = -1};
+    return marks;
 }
 
 static void spell_idefics3(struct buffer *text, const struct chat_image *image)

@@ -14,7 +14,8 @@ struct image_marks {
     struct id_list ids; /* that only a wrapper may hold */
 };
 
-/* They must all be control tokens, or else a client's text could spell them. The caller frees `ids`. */
+/* There is a wrapper only if all its marks are control tokens, which no client can spell. The caller frees
+ * `ids`. */
 struct image_marks image_marks_find(const struct tokenizer *tokenizer);
 
 /* Adds an image to the prompt's ids and placeholders. */
