@@ -99,6 +99,8 @@ static void read_vision(struct model *m, const struct json_fields *top)
     if (v->pad_id >= m->vocab_size)
         json_field_fail(top, "vision_config", "needs a placeholder token, but id %d is not in the vocabulary",
                         v->pad_id);
+    if (!*top->ok)
+        error_prefix(top->err, "the vision tower cannot be run (`serve --text-only` does without it)");
 }
 
 static void drop_vision(struct model *m, const char *reason)

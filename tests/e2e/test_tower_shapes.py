@@ -1,5 +1,6 @@
 """Kimi towers of awkward shapes, against the equations in float64."""
 
+import json
 import subprocess
 
 import numpy as np
@@ -58,3 +59,15 @@ def test_neighbours_and_chunks_change_no_bit(cairn, folder, quantize):
     assert all(choices[0]["logprobs"]["content"] for choices in alone)
     with Server(cairn, folder, "--quantize", quantize, "--chunk", 23) as server:
         assert together(lambda size: answer(server, size), SIZES) == alone
+
+
+def test_a_tower_that_cannot_be_run_is_named_with_the_way_round_it(cairn, tmp_path):
+    path = TOWERS["odd"].write(tmp_path) / "config.json"
+    config = json.loads(path.read_text())
+    config["vision_config"]["norm_type"] = "layernorm"
+    path.write_text(json.dumps(config))
+    complaint = cairn("serve", tmp_path, "--port", 0, status=1).stderr
+    assert "vision_config.norm_type" in complaint
+    assert "--text-only" in complaint
+    with Server(cairn, tmp_path, "--text-only") as server:
+        assert server.post("/v1/completions", {"prompt": [5], "max_tokens": 1})["choices"]

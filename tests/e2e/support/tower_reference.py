@@ -140,4 +140,6 @@ class Tower:
 
 def text_tensors():
     tensors = read_tensors(TINY_K31).items()
-    return prefixed(TEXT_PREFIX, (t for t in tensors if not t[0].startswith(("vision_tower", "mm_projector"))))
+    return prefixed(
+        TEXT_PREFIX, (t for t in tensors if not t[0].startswith(("vision_tower", "mm_projector")))
+    )
