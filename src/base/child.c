@@ -25,6 +25,7 @@ enum {
     STACK_BYTES = 64 << 10,
     PIECE_BYTES = 16 << 10,
     MAX_OPEN_FILES = 64,
+    GLANCE_MS = 50, /* between looks at `is_abandoned` */
     CANNOT_EXEC = 127,
 };
 
@@ -198,7 +199,9 @@ static bool follow(struct launch *l, struct child_end *end, struct error *err)
         const double left_s = deadline_s - clock_seconds();
         if (left_s <= 0)
             return error_set(err, ERR_TOO_LONG, "%s took more than %g s", c->arguments[0], c->timeout_s);
-        if (poll(pipes, COUNT_OF(pipes), is_silent ? 1 : (int)(left_s * 1000) + 1) <= 0)
+        if (c->is_abandoned && *c->is_abandoned)
+            return error_set(err, ERR_IO, "%s was stopped, since nobody waits for it", c->arguments[0]);
+        if (poll(pipes, COUNT_OF(pipes), is_silent ? 1 : GLANCE_MS) <= 0)
             continue;
         for (size_t i = 0; i < COUNT_OF(pipes); i++) {
             if (!pipes[i].revents)

@@ -5,6 +5,7 @@
  * This bounds what a program can use up. It is not a sandbox: the program runs as our user. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -20,6 +21,7 @@ struct child {
     size_t input_bytes;
     uint64_t memory_bytes; /* that it may allocate */
     double timeout_s;
+    const atomic_bool *is_abandoned; /* may be NULL; any thread sets it to have the child killed */
     /* Gets the standard output piece by piece. Returning false, with an error, kills the child. */
     bool (*on_output)(void *context, const char *bytes, size_t length, struct error *err);
     void *context;

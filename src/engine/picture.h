@@ -11,8 +11,9 @@
 struct picture_source {
     atomic_int n_owners; /* starts at 1 */
     /* Makes the pixels ready, until the matching `unload`; loads may overlap. It runs on a thread that does
-     * nothing else, so it may be slow, and may wait for other sources to be unloaded. */
-    bool (*load)(struct picture_source *source, struct error *err);
+     * nothing else, so it may be slow, and may wait for other sources to be unloaded. It may give up once
+     * `is_abandoned` is set. */
+    bool (*load)(struct picture_source *source, const atomic_bool *is_abandoned, struct error *err);
     /* These run on the engine's thread, perhaps during another `load`, and must be quick. */
     void (*cut)(struct picture_source *source, int view, int first_patch, int n_patches, float *patches);
     void (*unload)(struct picture_source *source);

@@ -194,7 +194,7 @@ static bool check_scan(const struct pdf_page *page, const struct child_end *end,
 }
 
 /* pdftoppm rounds sides up, so cutting to ours with -W and -H gives them exactly. */
-struct image *pdf_draw_page(const struct pdf *p, int page, struct error *err)
+struct image *pdf_draw_page(const struct pdf *p, int page, const atomic_bool *is_abandoned, struct error *err)
 {
     const struct pdf_page *g = page_of(p, page);
     char number[WORD_BYTES], dots[WORD_BYTES], width[WORD_BYTES], height[WORD_BYTES];
@@ -210,10 +210,10 @@ struct image *pdf_draw_page(const struct pdf *p, int page, struct error *err)
     struct drawing d = {.pixels = xmalloc(pixel_bytes(g))};
     d.header_bytes = (size_t)snprintf(d.header, sizeof d.header, "P6\n%d %d\n255\n", g->width, g->height);
     d.total_bytes = d.header_bytes + pixel_bytes(g);
+    const struct child child = {
+        .arguments = arguments, .is_abandoned = is_abandoned, .on_output = take_drawing, .context = &d};
     struct child_end end;
-    if (pdf_run(p, (struct child){.arguments = arguments, .on_output = take_drawing, .context = &d}, &end,
-                err) &&
-        (d.at == d.total_bytes || misdrawn(err)) && check_scan(g, &end, err))
+    if (pdf_run(p, child, &end, err) && (d.at == d.total_bytes || misdrawn(err)) && check_scan(g, &end, err))
         return image_from_rgb(g->width, g->height, d.pixels);
     free(d.pixels);
     error_prefix(err, "page %d", page + 1);

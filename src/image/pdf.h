@@ -7,6 +7,7 @@
  * A file that is locked, damaged or past a limit gives ERR_INVALID, and missing tools ERR_UNSUPPORTED. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -39,7 +40,10 @@ const char *pdf_page_text(const struct pdf *p, int page, size_t *length);
 
 /* Exactly what pdf_draw_page gives: the page as a viewer shows it, cropped and rotated. */
 void pdf_page_size(const struct pdf *p, int page, int *width, int *height);
-struct image *pdf_draw_page(const struct pdf *p, int page, struct error *err);
+
+/* Fails soon after `is_abandoned`, which may be NULL, is set. */
+struct image *pdf_draw_page(const struct pdf *p, int page, const atomic_bool *is_abandoned,
+                            struct error *err);
 
 /* The memory that an open PDF holds. */
 uint64_t pdf_kept_bytes(const struct pdf *p);

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -218,6 +219,24 @@ def test_a_resent_pdf_starts_no_child(cairn, tiny_k31, tmp_path):
             link.unlink()
         assert api.ask([says("user", [api.text("+"), api.file(PDF)])]) == first + 1
         assert "install poppler-utils" in api.refusal(api.file(SCAN))
+
+
+def test_a_slow_page_that_was_given_up_keeps_nobody_waiting(cairn, tiny_k31, tmp_path):
+    """Only the first drawing is slow, so the same request must succeed when it is sent again."""
+    tool = tmp_path / "pdftoppm"
+    tool.write_text(
+        f"#!/bin/sh\ncd '{tmp_path}'\nmkdir begun 2>/dev/null && sleep 40 && mkdir slept\n"
+        f"exec '{shutil.which('pdftoppm')}' \"$@\"\n"
+    )
+    tool.chmod(0o755)
+    with Server(cairn, tiny_k31, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}) as server:
+        messages = [says("user", [CHAT.file(PDF)])]
+        connection = server.send("POST", "/v1/chat/completions", {"messages": messages})
+        wait_for((tmp_path / "begun").exists)
+        connection.close()
+        assert ChatCompletions(server).ask([says("user", [CHAT.image(PNG)])])
+        assert ChatCompletions(server).ask(messages)
+    assert not (tmp_path / "slept").exists()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -21,7 +21,7 @@ struct drawer {
 static void *draw(void *context)
 {
     struct drawer *d = context;
-    d->image = pdf_draw_page(d->pdf, d->page, &d->err);
+    d->image = pdf_draw_page(d->pdf, d->page, NULL, &d->err);
     return NULL;
 }
 

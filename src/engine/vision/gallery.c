@@ -86,7 +86,7 @@ static struct encoding *find(const struct gallery *g, const struct cache_key *ke
     struct encoding *lists[] = {TAILQ_FIRST(&g->held), TAILQ_FIRST(&g->idle)};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (struct encoding *e = lists[i]; e; e = TAILQ_NEXT(e, link))
-            if (e->state != ENCODING_FAILED && key_equals(&e->key, key))
+            if (e->state != ENCODING_FAILED && !e->load.is_abandoned && key_equals(&e->key, key))
                 return e;
     return NULL;
 }

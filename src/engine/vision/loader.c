@@ -33,7 +33,7 @@ static void *run_loads(void *argument)
 {
     struct loader *l = argument;
     for (struct load *load; (load = next_load(l));) {
-        load->ok = load->source->load(load->source, &load->failure);
+        load->ok = load->source->load(load->source, &load->is_abandoned, &load->failure);
         pthread_mutex_lock(&l->lock);
         load->state = LOAD_DONE;
         pthread_mutex_unlock(&l->lock);
@@ -97,6 +97,7 @@ bool loader_withdraw(struct loader *l, struct load *load)
     const bool is_waiting = load->state == LOAD_WAITING;
     if (is_waiting)
         TAILQ_REMOVE(&l->waiting, load, link);
+    load->is_abandoned = true;
     pthread_mutex_unlock(&l->lock);
     return is_waiting;
 }

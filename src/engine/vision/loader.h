@@ -10,6 +10,7 @@
 struct load {
     struct picture_source *source;
     enum { LOAD_WAITING, LOAD_RUNNING, LOAD_DONE } state; /* the loader's */
+    atomic_bool is_abandoned;
     bool ok;
     struct error failure;
     TAILQ_ENTRY(load) link;
@@ -24,5 +25,5 @@ void loader_free(struct loader *l); /* it finishes the load that is running; non
 void loader_add(struct loader *l, struct load *load);
 bool loader_is_done(struct loader *l, const struct load *load);
 
-/* Fails if the load has begun. */
+/* Fails if the load has begun. It is then abandoned: it ends as soon as it can, and may fail for that. */
 bool loader_withdraw(struct loader *l, struct load *load);

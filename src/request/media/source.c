@@ -9,21 +9,21 @@ static uint64_t pixel_bytes(const struct source *s)
     return s->decode_bytes + s->layout.prepare_bytes;
 }
 
-static struct views *make_views(const struct source *s, struct error *err)
+static struct views *make_views(const struct source *s, const atomic_bool *is_abandoned, struct error *err)
 {
     struct gate *gate = &s->media->gate;
     const uint64_t held_bytes = pixel_bytes(s);
     const uint64_t child_bytes =
         s->document ? MIN(pdf_draw_bytes(s->document->pdf, s->page), gate->capacity_bytes - held_bytes) : 0;
     gate_enter(gate, held_bytes + child_bytes);
-    struct image *image = s->document ? pdf_draw_page(s->document->pdf, s->page, err)
+    struct image *image = s->document ? pdf_draw_page(s->document->pdf, s->page, is_abandoned, err)
                                       : image_decode(s->file.data, s->file.length, err);
     struct views *views = image ? views_prepare(&s->media->settings, image, err) : NULL;
     gate_leave(gate, views ? child_bytes : held_bytes + child_bytes);
     return views;
 }
 
-static bool load(struct picture_source *base, struct error *err)
+static bool load(struct picture_source *base, const atomic_bool *is_abandoned, struct error *err)
 {
     struct source *s = (struct source *)base;
     pthread_mutex_lock(&s->lock);
@@ -32,7 +32,7 @@ static bool load(struct picture_source *base, struct error *err)
     pthread_mutex_unlock(&s->lock);
     if (is_loaded)
         return true;
-    struct views *views = make_views(s, err);
+    struct views *views = make_views(s, is_abandoned, err);
     pthread_mutex_lock(&s->lock);
     s->views = views;
     s->n_loads = views != NULL;

@@ -17,8 +17,10 @@ struct source {
     uint64_t seed;
 };
 
-static bool load(struct picture_source *source, struct error *err)
+static bool load(struct picture_source *source, const atomic_bool *is_abandoned, struct error *err)
 {
+    if (*is_abandoned)
+        return error_set(err, ERR_IO, "nobody waits for the page");
     if (((struct source *)source)->seed == BROKEN_SEED)
         return error_set(err, ERR_INVALID, "the page cannot be drawn");
     n_loaded++;
