@@ -51,6 +51,14 @@ bool snapshot_is_due(int length, int last_snapshot, bool decoding)
     return length - last_snapshot >= (decoding ? DECODE_INTERVAL : PREFILL_INTERVAL);
 }
 
+/* One hit is a conversation passing through. Two make a fork. */
+enum { FORK_HITS = 2 };
+
+bool snapshot_is_for_edits(enum snapshot_reason reason, int n_hits)
+{
+    return reason <= SNAPSHOT_MESSAGE && n_hits < FORK_HITS;
+}
+
 double snapshot_worth(enum snapshot_reason reason, int n_hits, int gap, double age)
 {
     static const double chances[] = {[SNAPSHOT_INTERVAL] = 1.0 / 1024,
@@ -58,8 +66,8 @@ double snapshot_worth(enum snapshot_reason reason, int n_hits, int gap, double a
                                      [SNAPSHOT_BRANCH] = 1.0 / 8,
                                      [SNAPSHOT_PROMPT_END] = 1,
                                      [SNAPSHOT_TIP] = 1.0 / 2};
-    /* One hit is a conversation passing through. Two make a fork. */
-    const double chance = n_hits >= 2 ? MAX(chances[reason], 1.0 / 2) : chances[reason];
+    const double chance = n_hits >= FORK_HITS ? MAX(chances[reason], 1.0 / 2) : chances[reason];
+    const double fading = pow(1 + age, snapshot_is_for_edits(reason, n_hits) ? 24 : 2);
     /* The root keeps a long gap deep in the history from outweighing the latest turn. */
-    return chance * sqrt(gap) / ((1 + age) * (1 + age));
+    return chance * sqrt(gap) / fading;
 }

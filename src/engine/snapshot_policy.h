@@ -37,6 +37,12 @@ int snapshot_marks(struct snapshot_mark marks[MAX_PROMPT_MARKS], struct prompt_o
 /* Whether to take one at the end of a step, where it costs nothing. */
 bool snapshot_is_due(int length, int last_snapshot, bool decoding);
 
+/* A snapshot that only an edit would use is worth far less than the end of any conversation, and a busy
+ * server has those without number. So one slot in EDITS_SHARE is kept for this kind, and goes to the latest
+ * requests. */
+enum { EDITS_SHARE = 4 };
+bool snapshot_is_for_edits(enum snapshot_reason reason, int n_hits);
+
 /* Weighs the chance that a snapshot is used, and the tokens that it would save. `gap` is its distance from
  * the one before, which grows as its neighbours go: so old ones thin out evenly. `age` is in admissions for
  * each slot. */

@@ -9,6 +9,7 @@ import functools
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,8 @@ from support.server import Server
 BUILD = ROOT / os.environ.get("CAIRN_BUILD", "build")
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -1,21 +1,33 @@
 #include "engine/cache/snapshots.h"
 
+#include <math.h>
+
 static double worth(const struct slot_pool *pool, const struct snapshot *s)
 {
     return snapshot_worth(s->reason, s->n_hits, s->length - (s->previous ? s->previous->length : 0),
                           (double)(pool->clock - s->used_at) / pool->n_slots);
 }
 
+static bool is_for_edits(const struct snapshot *s)
+{
+    return s->block && snapshot_is_for_edits(s->reason, s->n_hits);
+}
+
 struct snapshot *slot_choose(const struct slot_pool *pool, const struct snapshot *own_source)
 {
-    struct snapshot *least = NULL;
-    double least_worth = 0;
+    int n_for_edits = 0;
     for (struct snapshot *s = pool->slots; s < pool->slots + pool->n_slots; s++) {
         if (s->use == SLOT_FREE)
             return s;
+        n_for_edits += is_for_edits(s);
+    }
+    const bool spares_edits = n_for_edits <= pool->n_slots / EDITS_SHARE;
+    struct snapshot *least = NULL;
+    double least_worth = 0;
+    for (struct snapshot *s = pool->slots; s < pool->slots + pool->n_slots; s++) {
         if (s->use == SLOT_OWNED || s->n_readers > (s == own_source))
             continue;
-        const double own_worth = s->block ? worth(pool, s) : 0;
+        const double own_worth = !s->block ? 0 : spares_edits && is_for_edits(s) ? HUGE_VAL : worth(pool, s);
         if (!least || own_worth < least_worth) {
             least = s;
             least_worth = own_worth;

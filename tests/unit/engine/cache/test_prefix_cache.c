@@ -116,6 +116,28 @@ static void snapshots_of_a_long_prompt_thin_out_evenly(void **state)
     simulation_free(sim);
 }
 
+static void a_pool_full_of_old_conversations_still_serves_an_edit(void **state)
+{
+    (void)state;
+    struct simulation *sim = simulation_new(toy_budget(2, 2000, 64, 512));
+    for (int n = 600; n < 700; n++) {
+        struct id_list old = random_ids(n);
+        simulation_cached(sim, old.ids, old.count, 100);
+        id_list_free(&old);
+    }
+    struct id_list ids = random_ids(1500);
+    struct toy_job *t = simulation_submit(sim, ids.ids, ids.count, 200, NULL);
+    simulation_drain(sim);
+    id_list_extend(&ids, t->reply.ids, t->reply.count);
+    toy_job_free(t);
+    change(&ids, 1650);
+    assert_in_range(simulation_cached(sim, ids.ids, ids.count, 1), 1650 - 63, 1650);
+    change(&ids, 1400);
+    assert_int_equal(simulation_cached(sim, ids.ids, ids.count, 1), 1024);
+    id_list_free(&ids);
+    simulation_free(sim);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,6 +147,7 @@ int main(void)
         cmocka_unit_test(requests_that_arrive_together_share_one_prefill),
         cmocka_unit_test(salts_keep_tenants_apart),
         cmocka_unit_test(snapshots_of_a_long_prompt_thin_out_evenly),
+        cmocka_unit_test(a_pool_full_of_old_conversations_still_serves_an_edit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
