@@ -38,7 +38,9 @@ static double smoothed(double past, double now)
 struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, double elapsed_s)
 {
     if (n_prompt_rows == 0) {
-        pace.decode_s = smoothed(pace.decode_s, elapsed_s);
+        /* One step that the system held up must not lengthen the next as well. */
+        pace.decode_s =
+            smoothed(pace.decode_s, pace.decode_s > 0 ? MIN(elapsed_s, 2 * pace.decode_s) : elapsed_s);
     } else if (n_prompt_rows >= LEAST_PROMPT_ROWS) {
         const double decodes_s = n_decodes ? MIN(pace.decode_s, elapsed_s / 2) : 0;
         pace.row_s = smoothed(pace.row_s, (elapsed_s - decodes_s) / n_prompt_rows);

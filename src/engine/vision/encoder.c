@@ -3,12 +3,17 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 
-enum { LEAST_ROWS = 16 };
+enum {
+    LEAST_ROWS = 16,
+    ROW_RUN = 96, /* attention reads all the keys once for so many rows, or for any fewer */
+};
 static const double FIRST_FLOPS_PER_S = 1e10; /* a slow machine's */
 
 void encoder_init(struct encoder *e, const struct vision *v, const struct budget *budget)
 {
-    *e = (struct encoder){.vision = v, .pass = pass_new(budget->pass, v), .flops_per_s = FIRST_FLOPS_PER_S};
+    *e = (struct encoder){.vision = v, .pass = pass_new(budget->pass, v)};
+    for (size_t kind = 0; kind < COUNT_OF(e->flops_per_s); kind++)
+        e->flops_per_s[kind] = FIRST_FLOPS_PER_S;
 }
 
 void encoder_free(struct encoder *e)
@@ -52,7 +57,10 @@ static void add_tile(struct encoder *e, struct filling *f, struct encoding *p)
     const double affordable =
         MAX((f->most_flops - f->flops) / patch_flops, f->flops ? 0 : MAX(LEAST_ROWS, unit));
     const int room = MIN(encoding_patches(p) - p->n_done, pass->limits.n_rows - pass->count.n_rows);
-    const int n = (int)MIN(room, affordable) / unit * unit;
+    int n = (int)MIN(room, affordable);
+    if (n > ROW_RUN && n < encoding_patches(p) - p->n_done)
+        n -= n % ROW_RUN;
+    n -= n % unit;
     if (n == 0 || f->count == MAX_PASS_TILES)
         return;
     f->pictures[f->count] = p;
@@ -69,7 +77,8 @@ static void run_pass(struct encoder *e, struct gallery *g, struct runner *runner
                      double seconds)
 {
     const double started_s = clock_seconds();
-    struct filling f = {.most_flops = seconds * e->flops_per_s};
+    double *flops_per_s = &e->flops_per_s[vision_stage_kind(e->vision, lead->stage)];
+    struct filling f = {.most_flops = seconds * *flops_per_s};
     pass_begin(e->pass, lead->stage);
     add_tile(e, &f, lead);
     for (struct encoding *p = TAILQ_FIRST(&g->held); p; p = TAILQ_NEXT(p, link))
@@ -91,7 +100,7 @@ static void run_pass(struct encoder *e, struct gallery *g, struct runner *runner
     e->total_passes++;
     /* A slowdown is believed at once, and a speed-up only by degrees. */
     const double rate = f.flops / MAX(clock_seconds() - started_s, 1e-6);
-    e->flops_per_s = MIN(rate, (e->flops_per_s + rate) / 2);
+    *flops_per_s = MIN(rate, (*flops_per_s + rate) / 2);
 }
 
 bool encoder_work(struct encoder *e, struct gallery *g, struct runner *runner, double allowance_s)

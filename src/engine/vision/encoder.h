@@ -11,7 +11,7 @@
 struct encoder {
     const struct vision *vision;
     struct pass *pass;
-    double flops_per_s; /* of recent passes */
+    double flops_per_s[STAGE_PROJECT + 1]; /* of recent passes, for each kind of stage */
     uint64_t total_passes, total_pictures;
 };
 

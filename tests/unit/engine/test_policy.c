@@ -28,6 +28,7 @@ static void chunks_beside_decodes_follow_the_pace(void **state)
     pace = pace_after_step(pace, 1, 64, 1.0 + 64.0 / 32);
     assert_int_equal(prompt_rows(pace, true), 96); /* three decode steps' time */
     assert_int_equal(prompt_rows(pace, false), 512);
+    assert_int_equal(prompt_rows(pace_after_step(pace, 1, 0, 100), true), 144); /* after a hiccup */
     for (int i = 0; i < 10; i++) /* as a long context slows each row */
         pace = pace_after_step(pace, 1, 16, 60);
     assert_int_equal(prompt_rows(pace, true), 16);
