@@ -22,9 +22,10 @@ static void record(void *context, const struct event *e, const char *text, size_
     if (json_array_append_new(json_object_get(result, "events"), event) != 0)
         abort();
     if (e->kind == EVENT_END)
-        json_object_update_new(result, json_pack("{s:s, s:i, s:i, s:i}", "reason", finish_reason_name(e->reason),
-                                                 "prompt_tokens", e->usage.prompt_tokens, "completion_tokens",
-                                                 e->usage.completion_tokens, "reasoning_tokens", e->usage.reasoning_tokens));
+        json_object_update_new(
+            result, json_pack("{s:s, s:i, s:i, s:i}", "reason", finish_reason_name(e->reason),
+                              "prompt_tokens", e->usage.prompt_tokens, "completion_tokens",
+                              e->usage.completion_tokens, "reasoning_tokens", e->usage.reasoning_tokens));
 }
 
 static json_t *forbidden_ids(const struct service *s, struct job *job)
