@@ -12,6 +12,7 @@ enum {
     OPENING_MESSAGES = 2,  /* tools and the system message, which conversations share */
     PREFILL_INTERVAL = 512,
     DECODE_INTERVAL = 64,
+    GAP_FLOOR = 512,
 };
 
 int snapshot_marks(struct snapshot_mark marks[MAX_PROMPT_MARKS], struct prompt_outline p)
@@ -67,7 +68,9 @@ double snapshot_worth(enum snapshot_reason reason, int n_hits, int gap, double a
                                      [SNAPSHOT_PROMPT_END] = 1,
                                      [SNAPSHOT_TIP] = 1.0 / 2};
     const double chance = n_hits >= FORK_HITS ? MAX(chances[reason], 1.0 / 2) : chances[reason];
-    const double fading = pow(1 + age, snapshot_is_for_edits(reason, n_hits) ? 24 : 2);
-    /* The root keeps a long gap deep in the history from outweighing the latest turn. */
-    return chance * sqrt(gap) / fading;
+    if (snapshot_is_for_edits(reason, n_hits))
+        return chance * sqrt(gap) / pow(1 + age, 24);
+    /* The root and the floor keep long conversations that have gone quiet from outweighing a short, live one.
+     */
+    return chance * sqrt(gap + GAP_FLOOR) / pow(1 + age, 6);
 }

@@ -36,7 +36,7 @@ const struct gemm_kernel *gemm_choose(unsigned features, enum panel_format forma
 const struct vector_kernels *vector_choose(unsigned features)
 {
     const struct vector_kernels *const *table = vector_tables;
-    while (*table != &vector_scalar && !cpu_allows(features, (*table)->needs))
+    while (table[1] && !cpu_allows(features, (*table)->needs))
         table++;
     return *table;
 }

@@ -138,6 +138,29 @@ static void a_pool_full_of_old_conversations_still_serves_an_edit(void **state)
     simulation_free(sim);
 }
 
+static void a_pool_full_of_long_conversations_still_serves_a_short_one(void **state)
+{
+    (void)state;
+    struct simulation *sim = simulation_new(toy_budget(2, 10000, 64, 512));
+    for (int n = 4000; n < 4100; n++) {
+        struct id_list old = random_ids(n);
+        simulation_cached(sim, old.ids, old.count, 100);
+        id_list_free(&old);
+    }
+    struct id_list ids = random_ids(40);
+    struct toy_job *t = simulation_submit(sim, ids.ids, ids.count, 3, NULL);
+    simulation_drain(sim);
+    id_list_extend(&ids, t->reply.ids, t->reply.count);
+    toy_job_free(t);
+    struct id_list other = random_ids(41);
+    simulation_cached(sim, other.ids, other.count, 3);
+    assert_int_equal(simulation_cached(sim, ids.ids, 40, 3), 39);
+    assert_int_equal(simulation_cached(sim, ids.ids, 43, 3), 42);
+    id_list_free(&other);
+    id_list_free(&ids);
+    simulation_free(sim);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +171,7 @@ int main(void)
         cmocka_unit_test(salts_keep_tenants_apart),
         cmocka_unit_test(snapshots_of_a_long_prompt_thin_out_evenly),
         cmocka_unit_test(a_pool_full_of_old_conversations_still_serves_an_edit),
+        cmocka_unit_test(a_pool_full_of_long_conversations_still_serves_a_short_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
