@@ -75,8 +75,15 @@ def test_bench_runs_the_phases_asked_for(cairn, tiny_k31, prompt, generate, dept
 def test_bench_stays_within_memory_with_a_full_cache(cairn, tmp_path):
     model = with_config(tmp_path, LLAMA | {"intermediate_size": 512})
     flags = ("bench", model, "--random-weights", "--memory", "200MB", "--prompt", 8, "--generate", 1)
-    context = int(re.search(r"holds (\d+)", refusal(cairn, *flags, "--depth", 4000, status=1))[1])
-    rates = cairn.json(*flags, "--depth", context - 9)
+    done = cairn(*flags, "--depth", 4000, status=1)
+    # What the process already uses counts against the budget, so two starts may differ by a page.
+    for _ in range(3):
+        context = int(re.search(r"holds (\d+)", done.stderr)[1])
+        done = cairn(*flags, "--depth", context - 9, "--json", status=None)
+        if done.returncode == 0:
+            break
+    assert done.returncode == 0, done.stderr
+    rates = json.loads(done.stdout)
     assert 150e6 < rates["peak_memory_bytes"] <= 200e6
 
 
