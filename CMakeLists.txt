@@ -4,6 +4,7 @@ project(cairn VERSION 0.1.0 LANGUAGES C)
 option(CAIRN_WERROR "Treat compiler warnings as errors" OFF)
 option(CAIRN_TESTS "Build the unit tests" OFF)
 option(CAIRN_KERNELS_ONLY "Build only check_kernels, which needs no library: for cross builds" OFF)
+set(CAIRN_MPI AUTO CACHE STRING "Run on many ranks: ON, OFF, or AUTO if Open MPI and hwloc are installed")
 set(CAIRN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -46,7 +47,7 @@ find_library(GIF_LIBRARY gif REQUIRED) # not every distribution gives it a pkg-c
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernels(/[a-z0-9]+)?)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|comm/mpi|kernels(/[a-z0-9]+)?)/[^/]*$")
 add_library(libcairn STATIC ${kernel_sources} ${library_sources})
 set_target_properties(libcairn PROPERTIES OUTPUT_NAME cairn)
 target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES ${GIF_LIBRARY} Threads::Threads m)
@@ -54,6 +55,7 @@ target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES ${GIF_LIBRARY} Thread
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(cairn ${cli_sources})
 target_link_libraries(cairn PRIVATE libcairn PkgConfig::LIBEDIT)
+include(cmake/ranks.cmake)
 include(cmake/shared_library.cmake)
 include(cmake/web.cmake)
 

@@ -1,0 +1,18 @@
+/* Moving bytes between ranks. Every collective is made of this one call. */
+#pragma once
+
+#include <stddef.h>
+
+struct transfer {
+    int rank;
+    void *bytes;
+    size_t size_bytes; /* both sides know it; nothing is sent for 0 */
+};
+
+struct fabric {
+    /* Runs them all at once, and returns when all have ended. Each list names a rank at most once, and never
+     * the caller's own. Transfers between two ranks match in the order of the calls. It cannot fail: if it
+     * cannot finish, the driver finds that out, and ends the ranks. */
+    void (*exchange)(struct fabric *f, const struct transfer *sends, int n_sends,
+                     const struct transfer *receives, int n_receives);
+};
