@@ -1,15 +1,14 @@
 #include "net/http_client.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/environment.h"
+#include "net/curl_handle.h"
 #include "net/url.h"
 
 enum {
@@ -98,43 +97,16 @@ static int on_tick(void *context, curl_off_t down_total, curl_off_t down, curl_o
     return c->stalled;
 }
 
-/* The library leaves these variables to its callers. */
-static void set_authorities(CURL *curl)
-{
-    const char *bundle = environment_or(
-        "SSL_CERT_FILE", environment_or("REQUESTS_CA_BUNDLE", environment_or("CURL_CA_BUNDLE", NULL)));
-    const char *folder = environment_or("SSL_CERT_DIR", NULL);
-    if (bundle) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
-        curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, bundle);
-    }
-    if (folder) {
-        curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
-        curl_easy_setopt(curl, CURLOPT_PROXY_CAPATH, folder);
-    }
-}
-
-static void start_library(void)
-{
-    curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
 struct http_client *http_client_new(const struct http_options *options)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_library);
-
     struct http_client *c = xcalloc(1, sizeof *c);
     c->options = *options;
     c->token_origin = options->token ? url_origin(options->token_url) : NULL;
     c->reply.headers = json_object();
-    CURL *curl = c->curl = curl_easy_init(); /* if this fails, so does each request */
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "cairn/" CAIRN_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    CURL *curl = c->curl = curl_handle_new(c->detail);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)MAX_CONNECT_S);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, c->detail);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, c);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
@@ -142,7 +114,6 @@ struct http_client *http_client_new(const struct http_options *options)
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, c);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    set_authorities(curl);
     return c;
 }
 

@@ -10,8 +10,8 @@
 #include "net/allowance.h"
 #include "net/loop.h"
 
-/* One request and its reply. Its holder ends it exactly once, with http_call_reply or http_call_end, even if
- * the client has left. Either frees it. */
+/* One request and its reply. Its holder ends it exactly once, with http_call_reply, _end or _drop, even if
+ * the client has left. Each frees it. */
 struct http_call;
 
 struct http_handlers {
@@ -86,3 +86,11 @@ void http_call_stream(struct http_call *call, int status, const char *type);
 void http_call_write(struct http_call *call, const void *bytes, size_t length);
 size_t http_call_backlog(const struct http_call *call);
 void http_call_end(struct http_call *call);
+
+/* Writes without a copy. The bytes must last until `give_back` is called, perhaps after the call has ended.
+ * From here on the stream's memory is for its writer to count. */
+void http_call_lend(struct http_call *call, const void *bytes, size_t length,
+                    void (*give_back)(void *context), void *context);
+
+/* Ends a call by closing its connection, whatever is unsent. */
+void http_call_drop(struct http_call *call);

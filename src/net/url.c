@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "net/address.h"
 
 char *url_origin(const char *url)
 {
@@ -29,6 +30,35 @@ bool url_has_user(const char *url)
     const char *authority = url + strcspn(url, "/");
     authority += strspn(authority, "/");
     return memchr(authority, '@', strcspn(authority, "/?#")) != NULL;
+}
+
+char *url_base(const char *url)
+{
+    char *origin = url_origin(url), *base = NULL;
+    if (origin && !url_has_user(url) && !strpbrk(url, "?#")) {
+        const char *path = url + strcspn(url, "/");
+        path += strspn(path, "/");
+        path += strcspn(path, "/");
+        int length = (int)strlen(path);
+        while (length > 0 && path[length - 1] == '/')
+            length--;
+        base = xasprintf("%s%.*s", origin, length, path);
+    }
+    free(origin);
+    return base;
+}
+
+bool url_is_loopback(const char *url)
+{
+    char *origin = url_origin(url), *host = strstr(origin, "://") + strlen("://");
+    *strrchr(host, ':') = 0;
+    struct address address;
+    const bool is_numeric = *host == '[' || !host[strspn(host, "0123456789.")];
+    const bool is_loopback =
+        is_numeric ? address_resolve(&address, host, 0, &(struct error){0}) && address_is_loopback(&address)
+                   : strcasecmp(host, "localhost") == 0;
+    free(origin);
+    return is_loopback;
 }
 
 char *url_escape(const char *text, const char *keep)

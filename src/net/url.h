@@ -9,5 +9,11 @@ char *url_origin(const char *url);
 /* Whether a valid URL has anything, or an "@" alone, before its host. */
 bool url_has_user(const char *url);
 
+/* Its origin and its path, without a final slash. NULL unless `url` is valid, and has no more than those. */
+char *url_base(const char *url);
+
+/* Whether a valid URL's host is localhost, or a loopback address in numbers. */
+bool url_is_loopback(const char *url);
+
 /* Percent-encodes all but letters, digits, "-._~" and the characters of `keep`. */
 char *url_escape(const char *text, const char *keep);

@@ -10,6 +10,8 @@
 #include "base/utf8.h"
 #include "net/http/connection.h"
 
+enum { MOST_WRITE_BYTES = 1 << 20 }; /* at once; libevent's 16 KiB is too little for a bulk stream */
+
 static char *path_of(const char *target)
 {
     struct evhttp_uri *uri = evhttp_uri_parse_with_flags(target, EVHTTP_URI_NONCONFORMANT);
@@ -159,7 +161,7 @@ static size_t backlog(const struct connection *c)
 
 static void count_backlog(struct connection *c)
 {
-    allowance_set(c->server->memory, &c->held_bytes, backlog(c));
+    allowance_set(c->server->memory, &c->held_bytes, c->has_loans ? 0 : backlog(c));
 }
 
 void http_call_reply(struct http_call *call, int status, const char *type, const void *body, size_t length)
@@ -237,6 +239,38 @@ void http_call_write(struct http_call *call, const void *bytes, size_t length)
     send_more(call->connection);
 }
 
+struct loan {
+    void (*give_back)(void *context);
+    void *context;
+};
+
+static void end_loan(const void *bytes, size_t length, void *context)
+{
+    (void)bytes, (void)length;
+    struct loan *loan = context;
+    loan->give_back(loan->context);
+    free(loan);
+}
+
+void http_call_lend(struct http_call *call, const void *bytes, size_t length,
+                    void (*give_back)(void *context), void *context)
+{
+    assert(call->is_streaming && length);
+    struct connection *c = call->connection;
+    if (!c) {
+        give_back(context);
+        return;
+    }
+    struct loan *loan = xmalloc(sizeof *loan);
+    *loan = (struct loan){give_back, context};
+    if (evbuffer_add_reference(c->unsent, bytes, length, end_loan, loan) != 0)
+        abort(); /* out of memory, as in xmalloc */
+    if (!c->has_loans)
+        bufferevent_set_max_single_write(c->channel, MOST_WRITE_BYTES);
+    c->has_loans = true;
+    send_more(c);
+}
+
 size_t http_call_backlog(const struct http_call *call)
 {
     return call->connection ? backlog(call->connection) : 0;
@@ -251,4 +285,10 @@ void http_call_end(struct http_call *call)
         send_more(c);
     else if (c)
         evhttp_connection_free(c->http);
+}
+
+void http_call_drop(struct http_call *call)
+{
+    call->is_streaming = false;
+    http_call_end(call);
 }

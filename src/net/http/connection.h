@@ -42,6 +42,7 @@ struct connection {
     struct http_call *call;         /* NULL once its holder has ended it */
     struct evbuffer *unsent;        /* of a stream */
     bool is_sending;                /* evhttp has a piece of the stream, and will call back */
+    bool has_loans;                 /* among the stream's bytes */
 };
 
 struct http_server {

@@ -197,7 +197,7 @@ static void await_request(struct connection *c)
     c->state = RECEIVING;
     c->heard_s = clock_seconds();
     c->received_bytes = 0;
-    c->has_head = c->is_screened = false;
+    c->has_head = c->is_screened = c->has_loans = false;
     buffer_free(&c->head);
     allowance_set(c->server->memory, &c->held_bytes, 0);
     struct evbuffer *input = bufferevent_get_input(c->channel);

@@ -20,6 +20,27 @@ static void origins_ignore_all_but_scheme_host_and_port(void **state)
     assert_text(url_origin("file:///a"), NULL);
 }
 
+static void a_base_has_one_spelling(void **state)
+{
+    (void)state;
+    assert_text(url_base("http://a.example"), "http://a.example:80");
+    assert_text(url_base("HTTPS://a.example:81/b/c//"), "https://a.example:81/b/c");
+    assert_text(url_base("http://[::1]:81/"), "http://[::1]:81");
+    assert_text(url_base("http://user@a.example"), NULL);
+    assert_text(url_base("http://a.example/?b"), NULL);
+    assert_text(url_base("a.example:81"), NULL);
+}
+
+static void knows_loopback_by_sight(void **state)
+{
+    (void)state;
+    assert_true(url_is_loopback("http://localhost:81/a"));
+    assert_true(url_is_loopback("https://127.0.0.2"));
+    assert_true(url_is_loopback("http://[::1]:81"));
+    assert_false(url_is_loopback("http://192.0.2.1"));
+    assert_false(url_is_loopback("http://127.0.0.1.example"));
+}
+
 static void escapes_names(void **state)
 {
     (void)state;
@@ -68,6 +89,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(origins_ignore_all_but_scheme_host_and_port),
+        cmocka_unit_test(a_base_has_one_spelling),
+        cmocka_unit_test(knows_loopback_by_sight),
         cmocka_unit_test(escapes_names),
         cmocka_unit_test(reads_ranges_and_numbers),
         cmocka_unit_test(finds_the_next_page),
