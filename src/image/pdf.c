@@ -119,6 +119,12 @@ void pdf_close(struct pdf *p)
     free(p);
 }
 
+const char *pdf_file(const struct pdf *p, size_t *length)
+{
+    *length = p->length;
+    return p->file;
+}
+
 int pdf_page_count(const struct pdf *p)
 {
     return p->n_pages;

@@ -33,6 +33,7 @@ bool file_is_pdf(const void *file, size_t length);
 struct pdf *pdf_open(const void *file, size_t length, struct error *err);
 void pdf_close(struct pdf *p);
 
+const char *pdf_file(const struct pdf *p, size_t *length);
 int pdf_page_count(const struct pdf *p); /* at least 1 */
 
 /* UTF-8 laid out as on the page, followed by a NUL. It is empty for a scan. */

@@ -31,6 +31,10 @@ struct request {
     struct sampling sampling;           /* with biases of its own */
     bool wants_logprobs, scores_prompt; /* protocols spell these differently, so each sets them itself */
     int n_top_logprobs;
+
+    /* The ends of a handover. Both are optional, and the caller's. */
+    struct parcel_source **sources; /* one for each choice */
+    struct parcel_sink *sink;
 };
 
 /* Reads the fields named as those of `struct sampling`, but for the seed and the biases. What is absent
@@ -55,6 +59,9 @@ bool request_set_chat(struct request *r, const struct service *s, const json_t *
 bool request_set_text(struct request *r, const struct service *s, const char *text, size_t length,
                       unsigned encode_flags, struct error *err);
 bool request_set_ids(struct request *r, const struct service *s, const json_t *ids, struct error *err);
+
+/* The same checks, for a prompt whose ids the caller has put in place. None may be negative. */
+bool request_accept_ids(struct request *r, const struct service *s, struct error *err);
 
 /* The first only sets `n_tokens` and `n_billed`, and the second also the ids. Neither minds the context or
  * decodes an image, and the request cannot be started. */

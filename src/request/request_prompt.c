@@ -133,7 +133,7 @@ bool request_set_chat(struct request *r, const struct service *s, const json_t *
     return ok;
 }
 
-static bool accept_plain_prompt(struct request *r, const struct service *s, struct error *err)
+bool request_accept_ids(struct request *r, const struct service *s, struct error *err)
 {
     r->n_tokens = r->prompt.count;
     r->n_billed = (int)r->n_tokens;
@@ -146,11 +146,11 @@ bool request_set_text(struct request *r, const struct service *s, const char *te
     if (s->reads_bytes) {
         for (size_t i = 0; i < length; i++)
             id_list_add(&r->prompt, (unsigned char)text[i] % s->model->vocab_size);
-        return accept_plain_prompt(r, s, err);
+        return request_accept_ids(r, s, err);
     }
     return service_has_tokenizer(s, err) &&
            tokenizer_encode(s->tokenizer, text, length, encode_flags, &r->prompt, err) &&
-           accept_plain_prompt(r, s, err);
+           request_accept_ids(r, s, err);
 }
 
 bool request_set_ids(struct request *r, const struct service *s, const json_t *ids, struct error *err)
@@ -163,5 +163,5 @@ bool request_set_ids(struct request *r, const struct service *s, const json_t *i
                              s->model->vocab_size - 1);
         id_list_add(&r->prompt, (int32_t)json_integer_value(id));
     }
-    return accept_plain_prompt(r, s, err);
+    return request_accept_ids(r, s, err);
 }

@@ -11,7 +11,7 @@
 #include "request/media/file_part.h"
 #include "request/media/source.h"
 
-enum { MAX_NAME_BYTES = 200, PART_BYTES = 256 /* in our lists, and as a template's value */ };
+enum { MAX_NAME_BYTES = 200 };
 
 struct reader {
     struct attachments *out;
@@ -48,8 +48,7 @@ static void add_source(struct reader *r, struct source *source)
     a->sources = xgrow(a->sources, &a->sources_capacity, a->n_sources + 1, sizeof *a->sources);
     a->sources[a->n_sources++] = (struct attached_source){source, a->files.count - 1};
     add_part(r, (struct content_part){.image = &source->image});
-    a->usage.kept_bytes +=
-        sizeof *source + source->file.capacity + (size_t)source->layout.n_views * PART_BYTES;
+    a->usage.kept_bytes += source_kept_bytes(source);
 }
 
 static bool refuse_pictures(const struct reader *r, const char *what, const char *remedy)

@@ -103,6 +103,11 @@ struct source *source_of_page(struct media *m, struct document *document, int pa
     return s;
 }
 
+uint64_t source_kept_bytes(const struct source *s)
+{
+    return sizeof *s + s->file.capacity + (size_t)s->layout.n_views * PART_BYTES;
+}
+
 bool source_fits(const struct source *s, int most_patches, struct error *err)
 {
     const int n_patches = s->layout.patch_rows * s->layout.patch_columns;

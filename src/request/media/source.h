@@ -5,6 +5,8 @@
 #include "request/media/media.h"
 #include "text/content.h"
 
+enum { PART_BYTES = 256 }; /* of a text or a view, in our lists and as a template's value */
+
 struct source {
     struct picture_source base; /* release it through this */
     struct chat_image image;
@@ -25,6 +27,9 @@ struct source {
 /* Neither makes any pixels. The model must take images. The first takes over the file if it succeeds. */
 struct source *source_of_image(struct media *m, struct buffer *file, struct error *err);
 struct source *source_of_page(struct media *m, struct document *document, int page);
+
+/* What it keeps, besides its document. */
+uint64_t source_kept_bytes(const struct source *s);
 
 /* Whether it could ever be encoded, with no more than `most_patches` in a view. */
 bool source_fits(const struct source *s, int most_patches, struct error *err);
