@@ -1,5 +1,6 @@
 #include "base/machine.h"
 
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -130,11 +131,16 @@ static int affinity_cores(const char *root)
     return CPU_COUNT_S(sizeof cores, cores);
 }
 
+int machine_cpu_quota(const char *root)
+{
+    const uint64_t quota = group_limit(root, "cpu", group_cores);
+    return (int)MIN(quota, INT_MAX);
+}
+
 int machine_cores(const char *root)
 {
-    const uint64_t cores = (uint64_t)affinity_cores(root);
-    const uint64_t quota = group_limit(root, "cpu", group_cores);
-    return (int)MAX(1, MIN(cores, quota));
+    const int cores = affinity_cores(root), quota = machine_cpu_quota(root);
+    return MAX(1, MIN(cores, quota));
 }
 
 uint64_t machine_spare_memory(const char *root)

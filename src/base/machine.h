@@ -5,6 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The CPU quota in cores, rounded down; INT_MAX if there is none. */
+int machine_cpu_quota(const char *root);
+
 /* Physical cores in the affinity mask, and no more than the CPU quota rounded down. At least one. */
 int machine_cores(const char *root);
 

@@ -12,6 +12,7 @@ static const struct {
 } variables[] = {
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
     {"PMIX_RANK", "SLURM_STEP_NUM_TASKS"},
+    {"PMI_RANK", "PMI_SIZE"}, /* MPICH's, which is refused: better that than many copies of one rank */
 };
 
 static int number_in(const char *variable)

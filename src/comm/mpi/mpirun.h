@@ -1,0 +1,13 @@
+/* How to run mpirun for ranks on this host alone. */
+#pragma once
+
+#include "base/error.h"
+
+/* Its path, which the caller frees. */
+char *mpirun_find(struct error *err);
+
+/* This program's path, which the caller frees. */
+char *own_program(struct error *err);
+
+/* Turns this process, which has one thread, into mpirun. Open MPI keeps all its files in `folder`. */
+void mpirun_become(const char *n_ranks, const char *folder, struct error *err);
