@@ -14,6 +14,10 @@ void stream_queue(struct stream *s, enum op_kind kind, const void *op)
 {
     if (kind == OP_MLA_PROLOG)
         compose_mla_prolog(s, op);
+    else if (kind == OP_INDEX_TOPK && ((const struct index_topk_op *)op)->batch->context.size > 1)
+        compose_spread_topk(s, op);
+    else if (kind == OP_ATTENTION && ((const struct attention_op *)op)->batch->context.size > 1)
+        compose_spread_attention(s, op);
     else
         s->backend->queue(s, kind, op);
 }

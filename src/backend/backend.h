@@ -15,6 +15,8 @@ struct device_options {
     int n_threads;
 };
 
+struct fabric;
+
 struct device {
     const char *name;
     const char *kernels; /* names the arithmetic: devices that agree on it give the same bits */
@@ -23,7 +25,8 @@ struct device {
     size_t (*weight_bytes)(const struct device *d, const struct weight *shape);
     /* Depends on shapes alone, and never shrinks as rows or sequences are added. */
     size_t (*workspace_bytes)(const struct device *d, enum op_kind kind, const void *op);
-    struct backend *(*open)(const struct device *d, struct error *err);
+    /* A rank on its own needs no fabric. */
+    struct backend *(*open)(const struct device *d, struct fabric *fabric, struct error *err);
 };
 
 /* A point in a stream. It receives the first error since the fence before it. */

@@ -3,7 +3,10 @@
  * An operator is a plain record, and `op_NAME(stream, .field = ...)` queues it. It may not have run when
  * the call returns, but operators run in order. Fields marked optional may be left out. Activations are
  * f32, and a tensor without rows is fine. A row's result never depends on the other rows of its step.
- * Results come first in each record, and overlap no input unless it says so. */
+ * Results come first in each record, and overlap no input unless it says so.
+ *
+ * An operator that names a group must be queued by all of its members, in the same order. A group of one
+ * costs nothing. Sums over ranks are taken in the order of the ranks, so all get the same bits. */
 #pragma once
 
 #include "backend/tensor.h"
@@ -25,10 +28,38 @@ struct copy_op {
     struct tensor rows; /* optional, I32 [n, 1] */
 };
 
-/* y[i] = table[ids[i]]. With `weights`, it is the sum over j of weights[i][j] * table[ids[i][j]]. */
+/* x = the sum of all the members' x. */
+struct all_reduce_op {
+    struct tensor x;
+    struct rank_group group;
+};
+
+/* Each member has filled its share of x's columns, and receives the others'. Any type. */
+struct all_gather_op {
+    struct tensor x;
+    int granule;
+    struct rank_group group;
+};
+
+/* Each member gets its share of the columns of every member's x, side by side in y. */
+struct all_to_all_op {
+    struct tensor y, x;
+    int granule;
+    struct rank_group group;
+};
+
+/* The record of OP_SEND and of OP_RECEIVE. */
+struct transfer_op {
+    struct tensor x;
+    int rank;
+};
+
+/* y[i] = table[ids[i] - first_id], or zeros for an id that is neither there nor among the features. With
+ * `weights`, it is the sum over j of weights[i][j] * table[ids[i][j]]. */
 struct embed_op {
     struct tensor y, ids;
     const struct weight *table;
+    int first_id;
     struct tensor weights;  /* optional */
     struct tensor features; /* optional: an id below zero takes row -1 - id of these */
 };
@@ -135,7 +166,7 @@ struct rope_op {
     struct tensor x, angles;
 };
 
-/* Stores each row at its position. */
+/* Stores each row at its position, if this rank has that. */
 struct cache_write_op {
     struct tensor cache, x;
     const struct batch *batch;
@@ -155,23 +186,44 @@ struct mla_prolog_op {
 };
 
 /* Scores each position s up to a row's own by the sum over heads of weight * max(0, query . key[s]), and
- * lists the best `selection.width` in ascending order. Ties go to the lower position. A row that sees
- * no more positions than that keeps them all, and is not written. */
+ * chooses the best `selection.width` over the whole context group. Ties go to the lower position. A rank
+ * lists the places of those that it has, in ascending order, and then -1. A row that sees no more positions
+ * than the width keeps them all, and is not written. */
 struct index_topk_op {
     struct tensor selection; /* I32 */
     struct tensor queries, weights, keys;
     const struct batch *batch;
 };
 
-/* Softmax attention over paged keys and values, which may be views of one cache. */
+/* Its two halves. OP_INDEX_CANDIDATES has the same record, and its `selection` is twice as wide: this rank's
+ * best, each a score and a position in a form of the back end's own. The second half takes every member's,
+ * side by side. */
+struct merge_candidates_op {
+    struct tensor selection, candidates;
+    const struct batch *batch;
+};
+
+/* Softmax attention over paged keys and values, which may be views of one cache. The counts of heads are
+ * those of the whole context group, and q and y have this rank's share of them. */
 struct attention_op {
     struct tensor y, q, keys, values;
-    struct tensor selection; /* optional, from index_topk: only these positions are read */
+    struct tensor selection; /* optional, from index_topk: only these places are read */
     struct tensor
         lengths; /* optional, I32: each sequence's rows see this many positions; or else it is causal */
     int n_heads, n_kv_heads;
+    /* Optional, for where ranks part heads that read the same keys: head h reads key head
+     * (n_skipped_heads + h) / heads_per_key. */
+    int heads_per_key, n_skipped_heads;
     float scale;
     const struct batch *batch;
+};
+
+/* Its two halves. OP_PARTIAL_ATTENTION has the same record, with all the group's heads in q and y, and reads
+ * only this rank's keys. Each head's result is followed by the log of the sum of exp(score); without a key,
+ * they are zeros and -infinity. The second half takes every member's results for some heads, side by side. */
+struct merge_attention_op {
+    struct tensor y, parts;
+    int n_heads;
 };
 
 struct routing {
@@ -189,17 +241,40 @@ struct route_op {
     struct routing routing;
 };
 
-/* y = the sum over a row's experts of weight * down activation(gate x, up x) */
+/* The experts are cut into sets of whole ones. Consecutive ranks of a stage have one set between them, each
+ * a slice of its inner width. `{0}` is a rank that has them all. */
+struct expert_places {
+    struct rank_group tensor, data;
+    int n_experts, n_slices;
+};
+
+/* The experts of the rank that has this one's place in another data group. */
+static inline struct share experts_held(struct expert_places p, int data_index)
+{
+    return share_of((struct split){p.n_experts, 1}, p.data.size * p.tensor.size / p.n_slices,
+                    (data_index * p.tensor.size + p.tensor.index) / p.n_slices);
+}
+
+/* y = the sum over a row's experts of weight * down activation(gate x, up x). All ranks of a stage take part:
+ * those of a tensor group with the same rows, and each data group with its own. */
 struct experts_op {
     struct tensor y, x, experts, weights;
     const struct weight *gate, *up, *down;
     struct activation activation;
+    struct expert_places places;
+    int most_rows;   /* of any data group */
+    bool is_partial; /* y is left for the caller to sum over the tensor group */
 };
 
 enum op_kind {
     OP_UPLOAD,
     OP_DOWNLOAD,
     OP_COPY,
+    OP_ALL_REDUCE,
+    OP_ALL_GATHER,
+    OP_ALL_TO_ALL,
+    OP_SEND,
+    OP_RECEIVE,
     OP_EMBED,
     OP_GELU,
     OP_ADD,
@@ -216,7 +291,11 @@ enum op_kind {
     OP_CACHE_WRITE,
     OP_MLA_PROLOG,
     OP_INDEX_TOPK,
+    OP_INDEX_CANDIDATES,
+    OP_MERGE_CANDIDATES,
     OP_ATTENTION,
+    OP_PARTIAL_ATTENTION,
+    OP_MERGE_ATTENTION,
     OP_ROUTE,
     OP_EXPERTS,
     OP_KINDS
@@ -231,6 +310,11 @@ void stream_queue(struct stream *s, enum op_kind kind, const void *op);
 #define op_upload(s, ...) stream_queue(s, OP_UPLOAD, &(struct upload_op){__VA_ARGS__})
 #define op_download(s, ...) stream_queue(s, OP_DOWNLOAD, &(struct download_op){__VA_ARGS__})
 #define op_copy(s, ...) stream_queue(s, OP_COPY, &(struct copy_op){__VA_ARGS__})
+#define op_all_reduce(s, ...) stream_queue(s, OP_ALL_REDUCE, &(struct all_reduce_op){__VA_ARGS__})
+#define op_all_gather(s, ...) stream_queue(s, OP_ALL_GATHER, &(struct all_gather_op){__VA_ARGS__})
+#define op_all_to_all(s, ...) stream_queue(s, OP_ALL_TO_ALL, &(struct all_to_all_op){__VA_ARGS__})
+#define op_send(s, ...) stream_queue(s, OP_SEND, &(struct transfer_op){__VA_ARGS__})
+#define op_receive(s, ...) stream_queue(s, OP_RECEIVE, &(struct transfer_op){__VA_ARGS__})
 #define op_embed(s, ...) stream_queue(s, OP_EMBED, &(struct embed_op){__VA_ARGS__})
 #define op_gelu(s, ...) stream_queue(s, OP_GELU, &(struct gelu_op){__VA_ARGS__})
 #define op_add(s, ...) stream_queue(s, OP_ADD, &(struct add_op){__VA_ARGS__})

@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/layout.h"
 
 struct device_memory;
 
@@ -39,6 +40,11 @@ static inline struct tensor tensor_columns(struct tensor t, int first, int n)
     t.offset_bytes += (size_t)first * dtype_bytes(t.type);
     t.width = n;
     return t;
+}
+
+static inline struct tensor tensor_share(struct tensor t, struct share columns)
+{
+    return tensor_columns(t, columns.first, columns.n);
 }
 
 /* [rows, n_heads * width] seen as [rows * n_heads, width]. */
@@ -104,9 +110,43 @@ struct batch_sequence {
 /* A ragged batch, as operators see it. Lengths and positions are in tensors, so that a device can replay
  * a captured step with new ones.
  *
- * A paged cache is a tensor [n_pages * PAGE_TOKENS, width]. A state is a tensor [n_slots, width]. */
+ * A paged cache is a tensor [n_pages * PAGE_TOKENS, width]. A state is a tensor [n_slots, width].
+ *
+ * Page i of a sequence lives on member i mod size of the context group, and each member's list has only its
+ * own pages. A key's `place` is its number among those that its rank has of that sequence. */
 struct batch {
     struct tensor sequences; /* I32, one struct batch_sequence in each row, in order of first_row */
     struct tensor pages;     /* I32 [1, n] */
     struct tensor outputs;   /* I32 [n, 1]: the rows whose logits are wanted */
+    struct rank_group context;
+    int most_rows; /* in any data group's part of this step */
 };
+
+/* Outside the ranks, a context group's pages are numbered together: a lane is the pages of one member. */
+static inline int page_lane(int32_t page, int n_lanes)
+{
+    return page % n_lanes;
+}
+
+static inline int32_t page_on_rank(int32_t page, int n_lanes)
+{
+    return page / n_lanes;
+}
+
+static inline bool context_has(struct rank_group context, int position)
+{
+    return position / PAGE_TOKENS % group_size(context) == context.index;
+}
+
+/* How many of the positions before `position` this rank has: so its place, if the rank has that one too. */
+static inline int context_places_before(struct rank_group context, int position)
+{
+    const int round = group_size(context) * PAGE_TOKENS;
+    const int rest = position % round - context.index * PAGE_TOKENS;
+    return position / round * PAGE_TOKENS + (rest < 0 ? 0 : rest < PAGE_TOKENS ? rest : PAGE_TOKENS);
+}
+
+static inline int context_position(struct rank_group context, int place)
+{
+    return (place / PAGE_TOKENS * group_size(context) + context.index) * PAGE_TOKENS + place % PAGE_TOKENS;
+}

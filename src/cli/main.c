@@ -2,11 +2,13 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/spelling.h"
-#include "cli/command.h"
+#include "cli/model_flags.h"
+#include "engine/team/worker.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -70,6 +72,15 @@ static const struct command *find_command(const char *name, struct error *err)
     return NULL;
 }
 
+static bool may_have_ranks(const char *name)
+{
+    for (size_t i = 0; commands[i]; i++)
+        for (int table = 0; table < MAX_FLAG_TABLES; table++)
+            if (commands[i]->flags[table] == model_flags && strcmp(commands[i]->name, name) == 0)
+                return true;
+    return strcmp(name, RANK_COMMAND) == 0;
+}
+
 static bool dispatch(int argc, char **argv, struct error *err)
 {
     if (has_flag(argc, argv, "--version")) {
@@ -79,6 +90,9 @@ static bool dispatch(int argc, char **argv, struct error *err)
             puts("cairn " CAIRN_VERSION);
         return true;
     }
+    if (strcmp(argv[1], RANK_COMMAND) == 0)
+        return error_set(err, ERR_USAGE,
+                         "cairn starts its ranks itself; give a layout, such as `cairn serve MODEL --tp 2`");
     const bool help_first =
         strcmp(argv[1], "help") == 0 || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
     if (help_first && (argc == 2 || argv[2][0] == '-' || strcmp(argv[2], "help") == 0)) {
@@ -104,13 +118,17 @@ int main(int argc, char **argv)
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    log_set_verbose(true);
     struct error err = {0};
-    bool ok = dispatch(argc, argv, &err);
+    enum process_role role = ROLE_DRIVER;
+    bool ok = !may_have_ranks(argv[1]) || ranks_join(worker_run, &role, &err);
+    log_set_verbose(role == ROLE_DRIVER);
+    ok = ok && (role == ROLE_RANK || dispatch(argc, argv, &err));
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
         ok = error_set(&err, ERR_IO, "cannot write to standard output: %s", strerror(errno));
-    if (ok)
-        return EXIT_SUCCESS;
-    log_error("%s", err.message);
-    return err.code == ERR_USAGE ? EXIT_USAGE : EXIT_FAILURE;
+    if (!ok)
+        log_error("%s", err.message);
+    const int status = ok ? EXIT_SUCCESS : err.code == ERR_USAGE ? EXIT_USAGE : EXIT_FAILURE;
+    if (!ranks_leave())
+        _exit(status);
+    return status;
 }

@@ -5,14 +5,21 @@
 const struct flag model_flags[] = {
     {"precision", "fast|exact", "exact keeps activations and the cache in f32 (default: fast)"},
     {"quantize", "none|q8|q4", "narrow the weights while loading (default: none)"},
-    {"threads", "N", "default: the cores that this process may use"},
-    {"memory", "SIZE", "the most to use, such as 6G (default: what the machine can spare)"},
+    {"threads", "N", "for each rank (default: its share of the cores)"},
+    {"memory", "SIZE", "the most for each rank, such as 6G (default: its share of what is spare)"},
     {"image-memory", "SIZE", "of that, for decoding images (default: a fifth, up to 1.5G)"},
     {"max-context", "N", "the longest sequence, in tokens (default: the model's)"},
     {"chunk", "N", "the most tokens in one step (default: 512)"},
     {"device", "cpu", "where the model runs"},
     {"random-weights", NULL, "draw the weights at random; no shard is needed"},
     {"revision", "NAME", "a branch, tag or commit of a hub model"},
+    {"tp", "N", "ranks that share each layer's heads and widths (default: 1)"},
+    {"pp", "N", "stages that share the layers (default: 1)"},
+    {"dp", "N", "groups of --tp ranks, each with its own requests (default: 1)"},
+    {"ep", "N", "sets of whole experts among a stage's ranks (default: 1)"},
+    {"cp", "N", "ranks, among the --tp, that share a sequence's cache (default: 1)"},
+    {"stage-layers", "LIST", "each stage's number of layers (default: balanced by bytes)"},
+    {"rank-timeout", "X", "seconds after which a rank has hung (default: 20)"},
     {0},
 };
 

@@ -3,43 +3,94 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "engine/runner.h"
+#include "engine/pipeline.h"
+#include "engine/policy.h"
 
 enum { WARM_UP_TOKENS = 32 };
 
+/* Sequence i is in group i mod n_groups, where it has slot i / n_groups, and a run of pages. */
 struct trial {
-    struct runner *runner;
-    struct step *step;
-    int vocab_size, sequence_pages;
+    struct pipeline pipeline;
+    int vocab_size, step_rows, sequence_pages;
     int32_t *ids, *pages;
-    float *logits;
     struct random random;
 };
 
-static bool flush(struct trial *t, struct error *err)
+static bool land_until(struct trial *t, int n_flying, struct error *err)
 {
-    const bool ok = runner_run(t->runner, t->step, t->logits, err);
-    step_clear(t->step);
+    bool ok = true;
+    for (const struct flight *flight; t->pipeline.n_flying > n_flying;)
+        ok &= pipeline_land(&t->pipeline, &flight, err);
     return ok;
 }
 
-/* Adds `count` tokens to each of the first sequences, in as few steps as they fit in. */
-static bool extend(struct trial *t, int n_sequences, int position, int count, struct error *err)
+static bool launch(struct trial *t, int most_flying, struct error *err)
 {
-    for (int sequence = 0; sequence < n_sequences; sequence++) {
-        for (int done = 0; done < count;) {
-            const int n_rows = MIN(count - done, t->step->limits.n_rows - t->step->count.n_rows);
-            for (int i = 0; i < n_rows; i++)
-                t->ids[i] = random_below(&t->random, t->vocab_size);
-            step_add(t->step, (struct step_part){t->ids, n_rows, position + done, done + n_rows == count,
-                                                 t->pages + (size_t)sequence * t->sequence_pages,
-                                                 position + done ? sequence : NO_SLOT, sequence});
-            done += n_rows;
-            if (t->step->count.n_rows == t->step->limits.n_rows && !flush(t, err))
+    const bool ok = land_until(t, most_flying - 1, err);
+    pipeline_launch(&t->pipeline);
+    return ok;
+}
+
+/* For the sequences that have one slot in their groups. */
+static void add_rows(struct trial *t, int n_sequences, int slot, struct step_part part)
+{
+    const int n_groups = t->pipeline.n_groups;
+    part.ids = t->ids;
+    part.pages = t->pages + (size_t)slot * t->sequence_pages;
+    part.source_slot = part.position ? slot : NO_SLOT;
+    part.target_slot = slot;
+    for (int group = 0; group < MIN(n_groups, n_sequences - slot * n_groups); group++) {
+        for (int i = 0; i < part.n_rows; i++)
+            t->ids[i] = random_below(&t->random, t->vocab_size);
+        step_add(t->pipeline.steps[group], part);
+    }
+}
+
+/* Adds `count` tokens to each of the first sequences, in steps as large as the scheduler's would be. */
+static bool prefill(struct trial *t, int n_sequences, int position, int count, struct error *err)
+{
+    const int n_slots = CEIL_DIV(n_sequences, t->pipeline.n_groups);
+    const int depth = t->pipeline.depth;
+    const int n_tokens = (int)MIN((int64_t)n_slots * count, INT32_MAX / 2);
+    const int most_rows =
+        MIN(t->step_rows, policy_micro_batch(t->step_rows, depth, 0, n_tokens).n_prompt_rows);
+    const struct step *first = t->pipeline.steps[0];
+    for (int slot = 0; slot < n_slots; slot++) {
+        for (int done = 0, n_rows; done < count; done += n_rows) {
+            n_rows = MIN(count - done, most_rows - first->count.n_rows);
+            add_rows(t, n_sequences, slot,
+                     (struct step_part){
+                         .n_rows = n_rows, .position = position + done, .n_outputs = done + n_rows == count});
+            if (first->count.n_rows == most_rows && !launch(t, depth, err))
                 return false;
         }
     }
-    return t->step->count.n_rows == 0 || flush(t, err);
+    return launch(t, depth, err) && land_until(t, 0, err);
+}
+
+/* A sequence's next step waits for its last, as it would for the token. */
+static bool decode(struct trial *t, int n_sequences, int position, int count, struct error *err)
+{
+    const int n_slots = CEIL_DIV(n_sequences, t->pipeline.n_groups);
+    const int step_slots = policy_micro_batch(t->step_rows, t->pipeline.depth, n_slots, 0).n_decodes;
+    for (int i = 0; i < count; i++) {
+        for (int slot = 0; slot < n_slots; slot++) {
+            add_rows(t, n_sequences, slot,
+                     (struct step_part){.n_rows = 1, .position = position + i, .n_outputs = 1});
+            if (((slot + 1) % step_slots == 0 || slot + 1 == n_slots) &&
+                !launch(t, CEIL_DIV(n_slots, step_slots), err))
+                return false;
+        }
+    }
+    return land_until(t, 0, err);
+}
+
+static bool import(struct trial *t, int sequence, struct cache_span span, const void *bytes,
+                   struct error *err)
+{
+    struct receipt receipt = {0};
+    team_import(t->pipeline.team, sequence % t->pipeline.n_groups, span, bytes, &receipt);
+    return team_wait(t->pipeline.team, &receipt, err);
 }
 
 static bool fill_cache(struct trial *t, const struct benchmark *b, const struct budget *budget,
@@ -49,17 +100,19 @@ static bool fill_cache(struct trial *t, const struct benchmark *b, const struct 
     void *bytes = xcalloc(MAX(budget->page_bytes, budget->slot_bytes), 1);
     bool ok = true;
     for (int sequence = 0; ok && sequence < b->batch; sequence++)
-        ok = runner_import(t->runner, (struct cache_span){CACHE_STATE, sequence, 1}, bytes, err);
-    for (int i = 0; ok && i < b->batch * t->sequence_pages; i++) {
-        if (i % t->sequence_pages * PAGE_TOKENS >= b->depth)
-            continue;
-        for (size_t at = 0; at < n_values; at++) {
-            if (type == DTYPE_F32)
-                ((float *)bytes)[at] = random_signed(&t->random);
-            else
-                ((uint16_t *)bytes)[at] = f32_to_f16(random_signed(&t->random));
+        ok = import(t, sequence, (struct cache_span){CACHE_STATE, sequence / t->pipeline.n_groups, 1}, bytes,
+                    err);
+    for (int sequence = 0; sequence < b->batch; sequence++) {
+        const int32_t *pages = t->pages + (size_t)(sequence / t->pipeline.n_groups) * t->sequence_pages;
+        for (int i = 0; ok && i * PAGE_TOKENS < b->depth; i++) {
+            for (size_t at = 0; at < n_values; at++) {
+                if (type == DTYPE_F32)
+                    ((float *)bytes)[at] = random_signed(&t->random);
+                else
+                    ((uint16_t *)bytes)[at] = f32_to_f16(random_signed(&t->random));
+            }
+            ok = import(t, sequence, (struct cache_span){CACHE_PAGED, pages[i], PAGE_TOKENS}, bytes, err);
         }
-        ok = runner_import(t->runner, (struct cache_span){CACHE_PAGED, t->pages[i], PAGE_TOKENS}, bytes, err);
     }
     free(bytes);
     return ok;
@@ -68,43 +121,56 @@ static bool fill_cache(struct trial *t, const struct benchmark *b, const struct 
 static bool measure(struct trial *t, struct benchmark *b, struct error *err)
 {
     double started = clock_seconds();
-    if (!extend(t, b->batch, b->depth, b->prompt, err))
+    if (!prefill(t, b->batch, b->depth, b->prompt, err))
         return false;
     b->prefill_tokens_per_s = (double)b->batch * b->prompt / (clock_seconds() - started);
     started = clock_seconds();
-    for (int i = 0; i < b->generate; i++)
-        if (!extend(t, b->batch, b->depth + b->prompt + i, 1, err))
-            return false;
+    if (!decode(t, b->batch, b->depth + b->prompt, b->generate, err))
+        return false;
     b->decode_tokens_per_s = (double)b->batch * b->generate / (clock_seconds() - started);
     return true;
 }
 
-bool benchmark_run(struct benchmark *b, struct model *m, const struct device *device,
-                   const struct budget *budget, struct error *err)
+static bool collect_reports(struct benchmark *b, struct team *team, int n_ranks, struct error *err)
 {
+    struct receipt receipt = {0};
+    team_refresh(team, &receipt);
+    const bool ok = team_wait(team, &receipt, err);
+    for (int rank = 0; rank < n_ranks; rank++)
+        b->reports[rank] = team_report(team, rank);
+    return ok;
+}
+
+bool benchmark_run(struct benchmark *b, struct model *m, const struct device *device,
+                   const struct budget *budget, struct team_options options, struct error *err)
+{
+    const struct layout *l = &budget->layout;
     const int n_tokens = b->depth + b->prompt + b->generate;
-    struct trial t = {.vocab_size = m->vocab_size, .sequence_pages = CEIL_DIV(n_tokens, PAGE_TOKENS)};
-    if (b->batch > budget->step.n_sequences || (int64_t)b->batch * t.sequence_pages > budget->n_pages)
+    const int n_slots = CEIL_DIV(b->batch, l->dp);
+    struct trial t = {.vocab_size = m->vocab_size,
+                      .step_rows = budget->step.n_rows,
+                      .sequence_pages = ROUND_UP(CEIL_DIV(n_tokens, PAGE_TOKENS), l->cp)};
+    if (n_slots > budget->step.n_sequences || (int64_t)n_slots * t.sequence_pages > budget->n_pages)
         return error_set(err, ERR_NO_ROOM,
                          "%d sequences of %d tokens do not fit: there is room for %d sequences in a step, "
-                         "and %d tokens in all; "
-                         "lower --batch or --depth, or raise --memory or --chunk",
-                         b->batch, n_tokens, budget->step.n_sequences, budget->n_pages * PAGE_TOKENS);
-    if (!(t.runner = runner_open(m, device, budget, err)))
+                         "and %lld tokens in all; lower --batch or --depth, or raise --memory or --chunk",
+                         b->batch, n_tokens, budget->step.n_sequences * l->dp,
+                         (long long)budget->n_pages * PAGE_TOKENS * l->dp);
+    struct team *team = team_open(m, device, budget, options, err);
+    if (!team)
         return false;
-    t.step = step_new(budget->step);
+    pipeline_init(&t.pipeline, team, budget, m->vocab_size);
     t.ids = xcalloc((size_t)budget->step.n_rows, sizeof *t.ids);
-    t.logits = xcalloc((size_t)b->batch * m->vocab_size, sizeof *t.logits);
-    t.pages = xcalloc((size_t)b->batch * t.sequence_pages, sizeof *t.pages);
-    for (int i = 0; i < b->batch * t.sequence_pages; i++)
+    t.pages = xcalloc((size_t)n_slots * t.sequence_pages, sizeof *t.pages);
+    for (int i = 0; i < n_slots * t.sequence_pages; i++)
         t.pages[i] = i;
 
-    const bool ok = extend(&t, 1, 0, MIN(WARM_UP_TOKENS, n_tokens), err) &&
-                    fill_cache(&t, b, budget, device->cache_type, err) && measure(&t, b, err);
+    const bool ok = prefill(&t, MIN(b->batch, l->dp), 0, MIN(WARM_UP_TOKENS, n_tokens), err) &&
+                    fill_cache(&t, b, budget, device->cache_type, err) && measure(&t, b, err) &&
+                    collect_reports(b, team, layout_ranks(l), err);
+    team_close(team);
+    pipeline_free(&t.pipeline);
     free(t.pages);
-    free(t.logits);
     free(t.ids);
-    free(t.step);
-    runner_close(t.runner);
     return ok;
 }

@@ -1,7 +1,13 @@
-/* Choosing the device that an engine runs on, so that no layer above names a back end. */
+/* Choosing the device that an engine runs on, so that no layer above names a back end, or a rank. */
 #pragma once
 
 #include "backend/backend.h"
 
 /* Release it with free. */
 struct device *device_new(struct device_options options, struct error *err);
+
+/* The number of ranks that mpirun has started, if it has; or else 0. */
+int device_ranks_given(void);
+
+/* Finds the most threads that any of so many ranks would take, and the memory that each can count on. */
+bool device_survey(int n_ranks, int *n_threads, uint64_t *memory_bytes, struct error *err);

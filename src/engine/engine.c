@@ -3,19 +3,20 @@
 #include <pthread.h>
 
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "engine/disk/archive.h"
 #include "engine/fingerprint.h"
-#include "engine/scheduler.h"
-#include "engine/vision/encoder.h"
+#include "engine/groups.h"
 
 struct engine {
+    const struct model *model;
+    const struct device *device;
+    struct budget budget;
+    struct engine_options options;
+    struct engine_identity identity;
+
     /* The engine's thread owns these. */
-    struct scheduler scheduler;
-    struct encoder encoder;
-    struct runner *runner;
-    struct step *step;
-    float *logits;
+    struct group_services services;
+    struct groups groups;
 
     pthread_t thread;
     bool has_thread;
@@ -29,6 +30,7 @@ struct engine {
     uint64_t n_requests;
     int n_jobs; /* submitted and not ended */
     struct engine_stats stats;
+    struct rank_stats *lane_stats; /* the counts of each lane of each group */
 };
 
 static void wake_locked(struct engine *e)
@@ -37,72 +39,106 @@ static void wake_locked(struct engine *e)
     pthread_cond_signal(&e->woken);
 }
 
-static void wake(void *engine)
+void engine_wake(struct engine *e)
 {
-    struct engine *e = engine;
     pthread_mutex_lock(&e->lock);
     wake_locked(e);
     pthread_mutex_unlock(&e->lock);
 }
 
+static void wake(void *engine)
+{
+    engine_wake(engine);
+}
+
+static void on_failure(void *engine)
+{
+    struct engine *e = engine;
+    if (e->options.on_failure)
+        e->options.on_failure(e->options.context);
+    engine_wake(e);
+}
+
 /* Returns false once the engine is closing. */
 static bool take_news(struct engine *e, bool is_idle)
 {
+    struct sequence_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
     pthread_mutex_lock(&e->lock);
     while (is_idle && !e->has_news)
         pthread_cond_wait(&e->woken, &e->lock);
     e->has_news = false;
-    for (struct sequence *q; (q = TAILQ_FIRST(&e->inbox));) {
-        TAILQ_REMOVE(&e->inbox, q, link);
-        scheduler_add(&e->scheduler, q);
-    }
+    TAILQ_CONCAT(&arrivals, &e->inbox, link);
     const bool goes_on = !e->is_closing;
     pthread_mutex_unlock(&e->lock);
+    for (struct sequence *q; (q = TAILQ_FIRST(&arrivals));) {
+        TAILQ_REMOVE(&arrivals, q, link);
+        groups_add(&e->groups, q);
+    }
     return goes_on;
 }
 
-/* The figures come first, so that whoever hears of an end finds it counted. */
-static void report(struct engine *e)
+static void count_group(struct engine *e, const struct data_group *group, struct rank_stats *lanes)
 {
-    struct engine_stats stats = scheduler_stats(&e->scheduler);
-    stats.total_pictures = e->encoder.total_pictures;
-    stats.total_picture_passes = e->encoder.total_passes;
-    pthread_mutex_lock(&e->lock);
-    e->stats = stats;
-    for (const struct sequence *q = TAILQ_FIRST(&e->scheduler.ended); q; q = TAILQ_NEXT(q, link))
+    const struct scheduler *s = &group->scheduler;
+    const struct engine_stats before = e->stats;
+    scheduler_add_stats(s, &e->stats);
+    e->stats.total_pictures += group->encoder.total_pictures;
+    e->stats.total_picture_passes += group->encoder.total_passes;
+    for (int lane = 0; lane < s->cache.pages.n_lanes; lane++)
+        lanes[lane] = (struct rank_stats){.n_held_pages = s->cache.pages.lanes[lane].n_held,
+                                          .n_cached_pages = s->cache.pages.lanes[lane].n_idle,
+                                          .n_held_slots = e->stats.n_held_slots - before.n_held_slots,
+                                          .n_cached_slots = e->stats.n_cached_slots - before.n_cached_slots,
+                                          .n_running = s->stats.n_running};
+    for (const struct sequence *q = TAILQ_FIRST(&s->ended); q; q = TAILQ_NEXT(q, link))
         e->n_jobs--;
-    pthread_mutex_unlock(&e->lock);
-    for (struct sequence *q; (q = scheduler_take_ended(&e->scheduler));)
-        sequence_finish(q);
 }
 
-static void run_step(struct engine *e)
+/* The figures come first, so that whoever hears of an end finds it counted. Returns whether any job ended. */
+static bool report(struct engine *e)
 {
-    const double started_s = clock_seconds();
-    struct error failure;
-    const bool ok = runner_run(e->runner, e->step, e->logits, &failure);
-    scheduler_apply(&e->scheduler, e->logits, ok ? NULL : &failure, clock_seconds() - started_s);
+    struct groups *g = &e->groups;
+    pthread_mutex_lock(&e->lock);
+    e->stats = (struct engine_stats){.total_steps = g->total_steps};
+    for (int i = 0; i < g->count; i++)
+        count_group(e, &g->list[i], e->lane_stats + (size_t)i * e->budget.layout.cp);
+    if (e->services.archive)
+        archive_report(e->services.archive, &e->stats);
+    pthread_mutex_unlock(&e->lock);
+    bool any_ended = false;
+    for (int i = 0; i < g->count; i++)
+        for (struct sequence *q; (q = scheduler_take_ended(&g->list[i].scheduler)); any_ended = true)
+            sequence_finish(q);
+    if (any_ended)
+        groups_balance(g);
+    return any_ended;
+}
+
+/* Pictures and the disk have their turns while the first stage is free. Returns whether there may be more to
+ * do at once; anything else will wake the engine. */
+static bool take_turn(struct engine *e)
+{
+    struct groups *g = &e->groups;
+    if (groups_land(g)) {
+        report(e);
+        groups_encode(g, true);
+    }
+    if (e->services.archive)
+        archive_save(e->services.archive);
+    const bool has_more = groups_plan(g);
+    const bool any_ended = report(e); /* which may have freed a seat */
+    if (pipeline_launch(&g->pipeline))
+        return true;
+    if (e->services.archive)
+        archive_save(e->services.archive);
+    return (g->pipeline.n_flying == 0 && groups_encode(g, false)) || has_more || any_ended;
 }
 
 static void *run_steps(void *argument)
 {
     struct engine *e = argument;
-    for (bool is_idle = true; take_news(e, is_idle);) {
-        scheduler_plan(&e->scheduler, e->step);
-        if (e->scheduler.archive)
-            archive_save(e->scheduler.archive);
-        const bool any_ended = !TAILQ_EMPTY(&e->scheduler.ended); /* which may have freed a seat */
-        const bool has_step = e->step->count.n_rows > 0;
-        report(e);
-        if (has_step) {
-            run_step(e);
-            report(e);
-        }
-        const bool encoded =
-            e->scheduler.gallery && encoder_work(&e->encoder, e->scheduler.gallery, e->runner,
-                                                 policy_encoding_seconds(e->scheduler.pace, has_step));
-        is_idle = !any_ended && !has_step && !encoded;
-    }
+    for (bool is_idle = true; take_news(e, is_idle);)
+        is_idle = !take_turn(e);
     return NULL;
 }
 
@@ -111,26 +147,21 @@ uint64_t engine_own_bytes(struct engine_options options)
     return options.cache_dir ? archive_catalog_bytes(options.cache_dir_bytes) : 0;
 }
 
-static bool start(struct engine *e, struct model *m, const struct device *device, const struct budget *budget,
-                  const struct engine_options *options, struct error *err)
+static bool start(struct engine *e, struct model *m, struct error *err)
 {
-    struct scheduler *s = &e->scheduler;
-    if (options->cache_dir && !(s->archive = archive_open(options, budget, wake, e, err)))
+    const struct engine_options *o = &e->options;
+    struct group_services *s = &e->services;
+    const struct team_options team = {
+        o->rank_timeout_s, o->chooses_threads, o->cache_dir || o->hands_over, wake, on_failure, e};
+    if ((o->cache_dir && !(s->archive = archive_open(o, &e->budget, wake, e, err))) ||
+        !(s->team = team_open(m, e->device, &e->budget, team, err)) ||
+        (m->vision && !(s->loader = loader_new(wake, e, err))))
         return false;
-    m->weights.wants_checksum = s->archive != NULL;
-    if (!(e->runner = runner_open(m, device, budget, err)))
-        return false;
-    if (s->archive) {
-        if (!fingerprint_take(&s->fingerprint, m, device, budget, e->runner, err))
-            return false;
-        archive_attach(s->archive, &s->cache, e->runner);
-    }
-    if (m->vision) {
-        encoder_init(&e->encoder, m->vision, budget);
-        if (!(s->gallery = gallery_new(budget, wake, e, err)))
-            return false;
-    }
-    e->stats = scheduler_stats(s);
+    e->identity = identity_take(m, e->device, &e->budget, s->team);
+    if (s->archive)
+        s->fingerprint = fingerprint_of(&e->identity, e->device);
+    groups_init(&e->groups, m, &e->budget, *s);
+    report(e);
     const int failure = pthread_create(&e->thread, NULL, run_steps, e);
     e->has_thread = failure == 0;
     return e->has_thread || error_set(err, ERR_IO, "cannot start the engine's thread: %s", strerror(failure));
@@ -140,15 +171,18 @@ struct engine *engine_open(struct model *m, const struct device *device, const s
                            struct engine_options options, struct error *err)
 {
     struct engine *e = xmalloc(sizeof *e);
-    *e = (struct engine){.step = step_new(budget->step),
-                         .logits = xcalloc((size_t)budget->step.n_outputs * m->vocab_size, sizeof *e->logits),
-                         .most_jobs =
-                             (int)MIN((int64_t)budget->step.n_sequences + options.max_waiting, INT32_MAX)};
-    scheduler_init(&e->scheduler, budget, m->vocab_size);
+    const int64_t n_seats = (int64_t)budget->step.n_sequences * budget->layout.dp;
+    *e = (struct engine){.model = m,
+                         .device = device,
+                         .budget = *budget,
+                         .options = options,
+                         .most_jobs = (int)MIN(n_seats + options.max_waiting, INT32_MAX),
+                         .lane_stats =
+                             xcalloc((size_t)budget->layout.dp * budget->layout.cp, sizeof *e->lane_stats)};
     TAILQ_INIT(&e->inbox);
     pthread_mutex_init(&e->lock, NULL);
     pthread_cond_init(&e->woken, NULL);
-    if (start(e, m, device, budget, &options, err))
+    if (start(e, m, err))
         return e;
     engine_close(e);
     return NULL;
@@ -164,15 +198,13 @@ void engine_close(struct engine *e)
     pthread_mutex_unlock(&e->lock);
     if (e->has_thread)
         pthread_join(e->thread, NULL);
-    archive_close(e->scheduler.archive);
-    gallery_free(e->scheduler.gallery);
-    encoder_free(&e->encoder);
-    scheduler_free(&e->scheduler);
-    runner_close(e->runner);
+    archive_close(e->services.archive);
+    loader_free(e->services.loader);
+    team_close(e->services.team);
+    groups_free(&e->groups);
     pthread_cond_destroy(&e->woken);
     pthread_mutex_destroy(&e->lock);
-    free(e->logits);
-    free(e->step);
+    free(e->lane_stats);
     free(e);
 }
 
@@ -208,4 +240,34 @@ struct engine_stats engine_stats(struct engine *e)
     stats.n_waiting = e->n_jobs - stats.n_running; /* the inbox too */
     pthread_mutex_unlock(&e->lock);
     return stats;
+}
+
+struct rank_stats engine_rank_stats(struct engine *e, int rank)
+{
+    const struct layout *l = &e->budget.layout;
+    const struct place place = layout_place(l, rank);
+    pthread_mutex_lock(&e->lock);
+    struct rank_stats stats = e->lane_stats[place.data.index * l->cp + place.context.index];
+    pthread_mutex_unlock(&e->lock);
+    const struct rank_status status = team_status(e->services.team, rank);
+    memcpy(stats.host, status.host, sizeof stats.host);
+    stats.pid = status.pid;
+    stats.stage = place.pipeline.index;
+    stats.group = place.data.index;
+    stats.memory_bytes = status.memory_bytes;
+    stats.weight_bytes = team_report(e->services.team, rank).weight_bytes;
+    stats.page_bytes = budget_page_bytes(e->model, e->device, &place);
+    stats.slot_bytes = budget_slot_bytes(e->model, &place);
+    stats.n_pages = e->budget.n_pages / l->cp;
+    return stats;
+}
+
+bool engine_is_sound(struct engine *e, struct error *err)
+{
+    return team_is_sound(e->services.team, err);
+}
+
+const struct engine_identity *engine_identity(const struct engine *e)
+{
+    return &e->identity;
 }

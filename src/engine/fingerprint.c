@@ -5,39 +5,31 @@
 #include "base/alloc.h"
 #include "engine/disk/entry.h"
 
-enum { PROBE_TOKENS = 8 };
+/* Raise it after mending a fault that left wrong values in the cache. Every stored entry then misses. */
+enum { VALUES_REVISION = 1 };
 
-static bool probe(float *logits, const struct model *m, const struct budget *budget, struct runner *runner,
-                  struct error *err)
+struct engine_identity identity_take(const struct model *m, const struct device *device,
+                                     const struct budget *budget, struct team *team)
 {
-    int32_t ids[PROBE_TOKENS];
-    for (int i = 0; i < PROBE_TOKENS; i++)
-        ids[i] = i * (m->vocab_size / PROBE_TOKENS);
-    struct step *step = step_new(budget->step);
-    bool ok = true;
-    for (int done = 0, n; ok && done < PROBE_TOKENS; done += n) {
-        n = MIN(PROBE_TOKENS - done, budget->step.n_rows);
-        step_clear(step);
-        step_add(step, (struct step_part){ids + done, n, done, 1, &(int32_t){0}, done ? 0 : NO_SLOT, 0});
-        ok = runner_run(runner, step, logits, err);
-    }
-    free(step);
-    return ok;
+    struct engine_identity id = {.config = m->config_checksum,
+                                 .precision = (int)device->options.precision,
+                                 .quantization = (int)device->options.quantization,
+                                 .cache_type = (int)device->cache_type,
+                                 .page_bytes = budget->page_bytes,
+                                 .slot_bytes = budget->slot_bytes};
+    for (int rank = 0; rank < layout_ranks(&budget->layout); rank++)
+        id.weights += team_report(team, rank).weights_checksum;
+    return id;
 }
 
-bool fingerprint_take(struct cache_key *out, const struct model *m, const struct device *device,
-                      const struct budget *budget, struct runner *runner, struct error *err)
+struct cache_key fingerprint_of(const struct engine_identity *id, const struct device *device)
 {
-    char *facts = xasprintf("format %d, config %" PRIx64 ", weights %" PRIx64 ", device %s %s, precision %d, "
-                            "quantization %d, page %" PRIu64 ", slot %" PRIu64,
-                            ENTRY_VERSION, m->config_checksum, (uint64_t)m->weights.checksum, device->name,
-                            device->kernels, (int)device->options.precision,
-                            (int)device->options.quantization, budget->page_bytes, budget->slot_bytes);
-    const struct cache_key described = key_extend(&(struct cache_key){0}, facts, strlen(facts));
+    char *facts =
+        xasprintf("format %d.%d, config %" PRIx64 ", weights %" PRIx64 ", device %s %s, precision %d, "
+                  "quantization %d, cache %d, page %" PRIu64 ", slot %" PRIu64,
+                  ENTRY_VERSION, VALUES_REVISION, id->config, id->weights, device->name, device->kernels,
+                  id->precision, id->quantization, id->cache_type, id->page_bytes, id->slot_bytes);
+    const struct cache_key key = key_extend(&(struct cache_key){0}, facts, strlen(facts));
     free(facts);
-    float *logits = xcalloc((size_t)m->vocab_size, sizeof *logits);
-    const bool ok = probe(logits, m, budget, runner, err);
-    *out = key_extend(&described, logits, (size_t)m->vocab_size * sizeof *logits);
-    free(logits);
-    return ok;
+    return key;
 }

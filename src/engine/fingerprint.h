@@ -1,11 +1,14 @@
-/* A name for all that cached values depend on, besides their tokens. */
+/* Names for all that cached values depend on, besides their tokens. The layout is no part of them: it changes
+ * only the order of some sums. */
 #pragma once
 
 #include "engine/cache/key.h"
-#include "engine/runner.h"
+#include "engine/engine.h"
+#include "engine/team/team.h"
 
-/* It covers the config, every byte of the weights, the device and its settings, and the stored format. So
- * that no change of arithmetic can be forgotten, it also covers the results of a short step, which overwrites
- * page 0 and slot 0. The weights must have been loaded with `wants_checksum`. */
-bool fingerprint_take(struct cache_key *out, const struct model *m, const struct device *device,
-                      const struct budget *budget, struct runner *runner, struct error *err);
+/* The team must have been opened with `wants_checksum`. */
+struct engine_identity identity_take(const struct model *m, const struct device *device,
+                                     const struct budget *budget, struct team *team);
+
+/* For the disk. It adds the device's kernels, so that a hit gives the bits that computing would. */
+struct cache_key fingerprint_of(const struct engine_identity *identity, const struct device *device);

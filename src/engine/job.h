@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "engine/parcel.h"
 #include "engine/picture.h"
 #include "engine/sampler.h"
 
@@ -38,6 +39,8 @@ struct job {
     int n_pictures;
     const char *salt; /* optional; jobs share cached prefixes only if their salts are equal */
     size_t salt_length;
+    struct parcel_sink *sink;     /* optional, */
+    struct parcel_source *source; /* as is this; but not both */
 
     /* Optional. Called once, when the job first gets its turn, with the prompt tokens that it need not
      * compute. */

@@ -9,6 +9,14 @@ enum {
 };
 static const double UNNOTICED_S = 0.2; /* or this much, if that is more */
 
+enum {
+    STEPS_PER_STAGE = 2,   /* of a short prompt: more would fill the pipeline better, */
+    LEAST_MICRO_ROWS = 64, /* but each reads the weights again */
+    CROWDING_TOKENS =
+        64, /* the cost of being one sequence fuller than the emptiest group; it grows as the square */
+    WAITING_TOKENS = 1024, /* the cost of waiting for a seat */
+};
+
 bool policy_admits_before(struct standing a, struct standing b)
 {
     if (a.has_run != b.has_run)
@@ -25,9 +33,31 @@ bool policy_preempts_before(struct standing a, struct standing b)
     return a.tenant_seats != b.tenant_seats ? a.tenant_seats > b.tenant_seats : a.arrival > b.arrival;
 }
 
-bool policy_has_room(int n_pages_lacking, int n_spare_pages, int n_running)
+bool policy_has_room(int n_pages_left, int n_running)
 {
-    return n_pages_lacking + n_running <= n_spare_pages;
+    return n_pages_left >= n_running;
+}
+
+/* In tokens. Shorter prompts go first, so others hold a prompt up for no longer than it takes itself. */
+static double cost_of(struct offer o, int least_sequences)
+{
+    const double crowding = o.n_sequences - least_sequences;
+    return (double)o.n_new_tokens + MIN(o.n_new_tokens, o.n_due_tokens) +
+           CROWDING_TOKENS * crowding * crowding + (o.is_full ? WAITING_TOKENS : 0);
+}
+
+int policy_choose_group(const struct offer *offers, int n_groups)
+{
+    int least_sequences = INT32_MAX;
+    for (int group = 0; group < n_groups; group++)
+        least_sequences = MIN(least_sequences, offers[group].n_sequences);
+    int best = 0;
+    for (int group = 1; group < n_groups; group++) {
+        const double extra = cost_of(offers[group], least_sequences) - cost_of(offers[best], least_sequences);
+        if (extra < 0 || (extra == 0 && offers[group].n_used_pages < offers[best].n_used_pages))
+            best = group;
+    }
+    return best;
 }
 
 static double smoothed(double past, double now)
@@ -77,23 +107,32 @@ static struct claim *nearest_goal(struct claim *claims, int n_claims)
 {
     struct claim *nearest = NULL;
     for (struct claim *c = claims; c < claims + n_claims; c++)
-        if (c->n_rows < c->most_rows && (!nearest || c->rows_to_go < nearest->rows_to_go))
+        if (!c->decoding && c->n_rows < c->most_rows && (!nearest || c->rows_to_go < nearest->rows_to_go))
             nearest = c;
     return nearest;
 }
 
-void policy_share_rows(struct claim *claims, int n_claims, int step_rows, struct pace pace)
+struct step_room policy_micro_batch(int step_rows, int n_stages, int n_decoding, int n_prompt_tokens)
 {
-    int left = step_rows;
+    if (n_stages == 1)
+        return (struct step_room){step_rows, step_rows, step_rows, false};
+    const int n_prompt_rows = MAX(LEAST_MICRO_ROWS, CEIL_DIV(n_prompt_tokens, STEPS_PER_STAGE * n_stages));
+    return (struct step_room){step_rows, CEIL_DIV(n_decoding, n_stages), n_prompt_rows, false};
+}
+
+void policy_share_rows(struct claim *claims, int n_claims, struct step_room room, struct pace pace)
+{
+    int n_decodes = 0;
     struct claim *oldest = NULL;
     for (struct claim *c = claims; c < claims + n_claims; c++) {
         c->n_rows = 0;
         if (c->decoding)
-            left -= grant(c, MIN(left, 1));
+            n_decodes += grant(c, n_decodes < MIN(room.n_rows, room.n_decodes));
         else if (!oldest && c->most_rows)
             oldest = c;
     }
-    if (left < step_rows)
+    int left = MIN(room.n_rows - n_decodes, room.n_prompt_rows);
+    if (n_decodes || room.holds_up_decodes)
         left = (int)MIN(left, rows_beside_decodes(pace));
     if (oldest)
         left -= grant(oldest, CEIL_DIV(left, 4));

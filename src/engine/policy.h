@@ -21,7 +21,19 @@ bool policy_admits_before(struct standing a, struct standing b);
 bool policy_preempts_before(struct standing a, struct standing b);
 
 /* A sequence needs its prompt's pages, and must leave one for each that is running, to grow by. */
-bool policy_has_room(int n_pages_lacking, int n_spare_pages, int n_running);
+bool policy_has_room(int n_pages_left, int n_running);
+
+/* What a data group could offer a new prompt. */
+struct offer {
+    int n_new_tokens; /* that it would have to compute */
+    int n_due_tokens; /* of other prompts */
+    int n_sequences;  /* running or waiting */
+    int n_used_pages;
+    bool is_full; /* the prompt would have to wait */
+};
+
+/* A prompt goes where its prefix is, unless that group is busier by more than the prefix is worth. */
+int policy_choose_group(const struct offer *offers, int n_groups);
 
 /* A sequence that does not fit lets so many later ones go first, and then the queue waits for it. */
 enum { MAX_OVERTAKINGS = 8 };
@@ -46,6 +58,16 @@ struct claim {
     int n_rows; /* the answer */
 };
 
+/* What one step may take. */
+struct step_room {
+    int n_rows, n_decodes, n_prompt_rows;
+    bool holds_up_decodes; /* that are not in it: of another group, or in another step of the pipeline */
+};
+
+/* A pipeline needs as many steps as it has stages. So decodes are spread over them, and prompts, which come
+ * to `n_prompt_tokens`, are cut finer than a step could hold, if they are short. */
+struct step_room policy_micro_batch(int step_rows, int n_stages, int n_decoding, int n_prompt_tokens);
+
 /* Claims come in order of arrival. Decodes go first. Beside them, prompts get only as many rows as keep the
  * step short. A quarter of those are the oldest prompt's, and the rest go to those nearest their goal. */
-void policy_share_rows(struct claim *claims, int n_claims, int step_rows, struct pace pace);
+void policy_share_rows(struct claim *claims, int n_claims, struct step_room room, struct pace pace);

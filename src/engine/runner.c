@@ -7,15 +7,18 @@ struct runner {
     struct backend *backend;
     struct stream stream;
     struct step_tensors tensors;
+    uint64_t weight_bytes;
 };
 
 struct runner *runner_open(struct model *m, const struct device *device, const struct budget *budget,
-                           struct error *err)
+                           struct fabric *fabric, struct error *err)
 {
     struct runner *r = xcalloc(1, sizeof *r);
+    const struct rank_needs needs = budget_measure(budget, m, device);
     r->model = m;
-    if ((r->backend = device->open(device, err)) &&
-        stream_open(&r->stream, r->backend, budget->stream, err) &&
+    r->weight_bytes = needs.weight_bytes;
+    if ((r->backend = device->open(device, fabric, err)) &&
+        stream_open(&r->stream, r->backend, needs.stream, err) &&
         budget_allocate(budget, m, r->backend, &r->tensors, err) &&
         weights_load(&m->weights, r->backend, err))
         return r;
@@ -30,6 +33,11 @@ void runner_close(struct runner *r)
     free(r);
 }
 
+uint64_t runner_weight_bytes(const struct runner *r)
+{
+    return r->weight_bytes;
+}
+
 static struct tensor rows_of(const struct cache_part *part, int32_t index, int n_rows)
 {
     return tensor_rows(*part->tensor, part->kind == CACHE_PAGED ? index * PAGE_TOKENS : index, n_rows);
@@ -39,7 +47,7 @@ static void copy_page(struct runner *r, struct page_copy copy)
 {
     const struct model *m = r->model;
     for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
-        if (part->kind == CACHE_PAGED)
+        if (part->kind == CACHE_PAGED && tensor_exists(*part->tensor))
             op_copy(&r->stream, .y = rows_of(part, copy.to, copy.n_rows),
                     .x = rows_of(part, copy.from, copy.n_rows));
 }
@@ -51,7 +59,9 @@ void runner_submit(struct runner *r, const struct step *step, float *logits, str
     const struct batch batch = {.sequences =
                                     tensor_rows(r->tensors.batch.sequences, 0, step->count.n_sequences),
                                 .pages = tensor_columns(r->tensors.batch.pages, 0, step->count.n_pages),
-                                .outputs = tensor_rows(r->tensors.batch.outputs, 0, step->count.n_outputs)};
+                                .outputs = tensor_rows(r->tensors.batch.outputs, 0, step->count.n_outputs),
+                                .context = r->tensors.batch.context,
+                                .most_rows = step->most_rows};
     for (int i = 0; i < step->n_copies; i++)
         copy_page(r, step_copies(step)[i]);
     op_upload(s, .y = ids, .host = step_ids(step));
@@ -59,7 +69,9 @@ void runner_submit(struct runner *r, const struct step *step, float *logits, str
     op_upload(s, .y = batch.pages, .host = step_pages(step));
     op_upload(s, .y = batch.outputs, .host = step_outputs(step));
     const size_t mark = scratch_mark(s);
-    op_download(s, .host = logits, .x = model_forward(s, r->model, &batch, ids));
+    const struct tensor own_logits = model_forward(s, r->model, &batch, ids);
+    if (tensor_exists(own_logits))
+        op_download(s, .host = logits, .x = own_logits);
     scratch_release(s, mark);
     r->backend->fence(s, fence);
 }
@@ -117,7 +129,7 @@ static bool transfer(struct runner *r, struct cache_span span, const char *from,
     size_t at = 0;
     for (const struct cache_part *part = r->model->cache; part < r->model->cache + r->model->n_cache_parts;
          part++) {
-        if (part->kind != span.kind)
+        if (part->kind != span.kind || !tensor_exists(*part->tensor))
             continue;
         const struct tensor rows = rows_of(part, span.index, span.n_rows);
         if (from)

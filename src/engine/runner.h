@@ -1,5 +1,5 @@
-/* A model on a device, with its cache. It runs steps, and knows nothing of whose they are. One thread at a
- * time may use it. */
+/* One rank's part of a model on a device, with its cache. It runs steps, and knows nothing of whose they are.
+ * One thread at a time may use it. */
 #pragma once
 
 #include "engine/step.h"
@@ -7,13 +7,17 @@
 
 struct runner;
 
-/* Loads the weights. The model and the device must outlive the runner. */
+/* Loads the weights of the model's present place. The model and the device must outlive the runner. A rank
+ * on its own needs no fabric. */
 struct runner *runner_open(struct model *m, const struct device *device, const struct budget *budget,
-                           struct error *err);
+                           struct fabric *fabric, struct error *err);
 void runner_close(struct runner *r);
 
-/* Queues a step. Until it is collected, the step must not change, and `logits`, which has a row for each
- * of its outputs, must not be read. Several steps may be in flight, each with a fence of its own. */
+uint64_t runner_weight_bytes(const struct runner *r);
+
+/* Queues a step. Until it is collected, the step must not change, and `logits`, which gets this rank's
+ * share of a row for each of its outputs, must not be read. Several steps may be in flight, each with a fence
+ * of its own. */
 void runner_submit(struct runner *r, const struct step *step, float *logits, struct fence *fence);
 bool runner_collect(struct runner *r, const struct fence *fence, struct error *err);
 
@@ -29,7 +33,7 @@ struct cache_span {
     int32_t index, n_rows;
 };
 
-/* Outside the device, a span is its rows of each part of the model's cache table, in order and without gaps.
- * Both calls wait for the copy. */
+/* Outside the device, a span is its rows of this rank's share of each part of the model's cache table, in
+ * order and without gaps. Both calls wait for the copy. */
 bool runner_import(struct runner *r, struct cache_span span, const void *bytes, struct error *err);
 bool runner_export(struct runner *r, struct cache_span span, void *bytes, struct error *err);

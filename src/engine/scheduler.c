@@ -1,7 +1,7 @@
 #include "engine/scheduler.h"
 
 #include "base/alloc.h"
-#include "engine/disk/archive.h"
+#include "engine/handover.h"
 #include "engine/seats.h"
 #include "engine/vision/supply.h"
 
@@ -13,11 +13,14 @@ _Static_assert(sizeof(struct block) + sizeof(void *) + 2 * sizeof(int32_t[PAGE_T
 void scheduler_init(struct scheduler *s, const struct budget *budget, int vocab_size)
 {
     *s = (struct scheduler){.n_seats = budget->step.n_sequences,
+                            .n_stages = budget->layout.pp,
                             .vocab_size = vocab_size,
+                            .passengers = xcalloc((size_t)budget->layout.pp * (budget->step.n_sequences + 1),
+                                                  sizeof *s->passengers),
                             .claims = xcalloc((size_t)budget->step.n_sequences, sizeof *s->claims),
                             .scratch = {xcalloc((size_t)vocab_size, sizeof *s->scratch.logits),
                                         xcalloc((size_t)vocab_size, sizeof *s->scratch.candidates)}};
-    cache_init(&s->cache, budget->n_pages, budget->slot_bytes ? budget->n_slots : 0);
+    cache_init(&s->cache, budget->n_pages, budget->layout.cp, budget->slot_bytes ? budget->n_slots : 0);
     TAILQ_INIT(&s->waiting);
     TAILQ_INIT(&s->running);
     TAILQ_INIT(&s->ended);
@@ -28,6 +31,7 @@ void scheduler_free(struct scheduler *s)
     assert(TAILQ_EMPTY(&s->waiting) && TAILQ_EMPTY(&s->running) && TAILQ_EMPTY(&s->ended));
     cache_free(&s->cache);
     free(s->claims);
+    free(s->passengers);
     free(s->scratch.logits);
     free(s->scratch.candidates);
 }
@@ -40,27 +44,53 @@ void scheduler_add(struct scheduler *s, struct sequence *q)
     s->stats.n_waiting++;
 }
 
-/* A prompt has its pages from the start, so only a reply can run out of them. */
-static void give_pages(struct scheduler *s)
+void scheduler_remove(struct scheduler *s, struct sequence *q)
+{
+    TAILQ_REMOVE(&s->waiting, q, link);
+    s->stats.n_waiting--;
+    q->leader = NULL;
+}
+
+/* A prompt has its pages from the start, so only a reply can run out of them. Returns false if it must wait
+ * for what is in flight. */
+static bool give_pages(struct scheduler *s)
 {
     for (struct sequence *q = TAILQ_FIRST(&s->running); q;) {
-        if (lease_pages_lacking(&q->lease, sequence_length(q)) > cache_spare_pages(&s->cache)) {
-            seats_preempt(s);
-            q = TAILQ_FIRST(&s->running);
-        } else {
+        if (q->is_over) {
+            q = TAILQ_NEXT(q, link);
+        } else if (cache_pages_left(&s->cache, &q->lease, sequence_length(q)) >= 0) {
             cache_reserve(&s->cache, &q->lease, sequence_length(q));
             q = TAILQ_NEXT(q, link);
+        } else if (seats_preempt(s)) {
+            q = TAILQ_FIRST(&s->running);
+        } else {
+            return false;
         }
     }
+    return true;
+}
+
+/* Or else it awaits the token to do so with. */
+static bool is_decoding(const struct sequence *q)
+{
+    return !q->job->sink && sequence_length(q) - q->lease.n_tokens <= 1;
+}
+
+bool scheduler_is_decoding(const struct scheduler *s)
+{
+    for (const struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link))
+        if (is_decoding(q) && !q->stored_length)
+            return true;
+    return false;
 }
 
 static struct claim claim_of(const struct scheduler *s, const struct sequence *q, int n_spare_outputs)
 {
     const int done = q->lease.n_tokens;
-    const int left = sequence_length(q) - done;
-    struct claim claim = {.most_rows = q->stored_length ? 0 : MIN(left, supply_ready_rows(q)),
+    const int left = sequence_goal(q) - done;
+    struct claim claim = {.most_rows = q->stored_length || q->is_over ? 0 : MIN(left, supply_ready_rows(q)),
                           .rows_to_go = q->awaited_length > done ? q->awaited_length - done : left,
-                          .decoding = left == 1};
+                          .decoding = is_decoding(q)};
     if (cache_has_state(&s->cache))
         claim.most_rows = MIN(claim.most_rows, sequence_next_mark(q, done).length - done);
     if (sequence_is_scoring(q))
@@ -68,7 +98,8 @@ static struct claim claim_of(const struct scheduler *s, const struct sequence *q
     return claim;
 }
 
-static void add_to_step(const struct scheduler *s, struct sequence *q, struct step *step)
+static struct passenger add_to_step(const struct scheduler *s, struct sequence *q, int n_rows,
+                                    struct step *step)
 {
     const struct lease *lease = &q->lease;
     const int done = lease->n_tokens;
@@ -79,15 +110,18 @@ static void add_to_step(const struct scheduler *s, struct sequence *q, struct st
     const int32_t source = lease->source ? snapshot_slot(&s->cache.slots, lease->source)
                            : done        ? target
                                          : NO_SLOT;
-    q->n_outputs = sequence_is_scoring(q) ? q->n_rows : done + q->n_rows == sequence_length(q);
-    q->first_output = step_add(step, (struct step_part){q->ids.ids + done, q->n_rows, done, q->n_outputs,
-                                                        lease->pages.ids, source, target});
-    supply_features(q, step);
+    const int n_outputs = sequence_is_scoring(q) ? n_rows : done + n_rows == sequence_length(q);
+    const int first_output = step_add(step, (struct step_part){q->ids.ids + done, n_rows, done, n_outputs,
+                                                               lease->pages.ids, source, target});
+    supply_features(q, n_rows, step);
+    return (struct passenger){q, n_rows, done + n_rows, first_output, n_outputs};
 }
 
-static void fill_step(struct scheduler *s, struct step *step)
+static void fill_step(struct scheduler *s, struct step *step, struct passenger *passenger, struct tempo tempo)
 {
     int n_spare_outputs = step->limits.n_outputs - s->stats.n_running; /* beyond one each, for scoring */
+    int n_decoding = 0;
+    int64_t n_prompt_tokens = 0;
     struct claim *claim = s->claims;
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), claim++) {
         *claim = claim_of(s, q, n_spare_outputs);
@@ -95,64 +129,87 @@ static void fill_step(struct scheduler *s, struct step *step)
             claim->most_rows = 0;
         if (claim->most_rows && sequence_is_scoring(q))
             n_spare_outputs -= claim->most_rows - 1;
+        n_decoding += claim->decoding;
+        n_prompt_tokens += claim->decoding ? 0 : sequence_length(q) - q->lease.n_found;
     }
-    policy_share_rows(s->claims, s->stats.n_running, step->limits.n_rows, s->pace);
+    struct step_room room = policy_micro_batch(step->limits.n_rows, s->n_stages, n_decoding,
+                                               (int)MIN(n_prompt_tokens, INT32_MAX / 2));
+    room.holds_up_decodes = tempo.any_decodes;
+    policy_share_rows(s->claims, s->stats.n_running, room, tempo.pace);
     claim = s->claims;
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), claim++)
-        if ((q->n_rows = claim->n_rows))
-            add_to_step(s, q, step);
+        if (claim->n_rows)
+            *passenger++ = add_to_step(s, q, claim->n_rows, step);
+    passenger->sequence = NULL;
 }
 
-void scheduler_plan(struct scheduler *s, struct step *step)
+static void commit(struct scheduler *s, const struct passenger *p)
 {
+    struct sequence *q = p->sequence;
+    const struct snapshot_mark mark = sequence_next_mark(q, q->lease.n_tokens);
+    q->n_in_flight++;
+    cache_commit(&s->cache, &q->lease, sequence_labels(q), p->end);
+    if (p->end == mark.length ||
+        snapshot_is_due(p->end, q->last_snapshot, p->end > q->job->n_prompt && p->n_outputs)) {
+        cache_snapshot(&s->cache, &q->lease, p->end == mark.length ? mark.reason : SNAPSHOT_INTERVAL);
+        q->last_snapshot = p->end;
+    }
+}
+
+static struct passenger *passengers_of(const struct scheduler *s, int flight)
+{
+    return s->passengers + (size_t)flight * (s->n_seats + 1);
+}
+
+void scheduler_plan(struct scheduler *s, struct step *step, int flight, struct tempo tempo)
+{
+    struct passenger *passengers = passengers_of(s, flight);
     step_clear(step);
+    passengers->sequence = NULL;
+    s->has_more = false;
     seats_drop_cancelled(s);
-    give_pages(s);
-    do {
+    const bool has_pages = give_pages(s);
+    for (bool is_settled = !has_pages; !is_settled; is_settled = seats_restore(s))
         seats_fill(s);
-    } while (!seats_restore(s));
+    handover_send(s);
+    if (!has_pages) {
+        s->has_more = !seats_are_in_flight(s);
+        return;
+    }
     supply_pictures(s);
-    fill_step(s, step);
+    fill_step(s, step, passengers, tempo);
+    for (const struct passenger *p = passengers; p->sequence; p++)
+        commit(s, p);
 }
 
 /* Returns whether the sequence goes on. */
-static bool advance(struct scheduler *s, struct sequence *q, const float *logits)
+static bool take_results(struct scheduler *s, const struct passenger *p, const float *logits)
 {
+    struct sequence *q = p->sequence;
     struct job *job = q->job;
-    const struct snapshot_mark mark = sequence_next_mark(q, q->lease.n_tokens);
-    const int done = q->lease.n_tokens + q->n_rows;
-    cache_commit(&s->cache, &q->lease, sequence_labels(q), done);
-    if (done == mark.length ||
-        snapshot_is_due(done, q->last_snapshot, done > job->n_prompt && q->n_outputs)) {
-        cache_snapshot(&s->cache, &q->lease, done == mark.length ? mark.reason : SNAPSHOT_INTERVAL);
-        q->last_snapshot = done;
-    }
-    if (done <= job->n_prompt && sequence_length(q) == job->n_prompt)
-        job->progress(job, done);
-
-    s->stats.total_generated_tokens += done == sequence_length(q) && job->max_tokens > 0;
-    for (int i = 0; i < q->n_outputs; i++)
-        if (!sequence_take_logits(q, done - q->n_outputs + i,
-                                  logits + (size_t)(q->first_output + i) * s->vocab_size, s->scratch))
+    if (p->end <= job->n_prompt && sequence_length(q) == job->n_prompt)
+        job->progress(job, p->end);
+    s->stats.total_generated_tokens += p->end == sequence_length(q) && job->max_tokens > 0;
+    for (int i = 0; i < p->n_outputs; i++)
+        if (!sequence_take_logits(q, p->end - p->n_outputs + i,
+                                  logits + (size_t)(p->first_output + i) * s->vocab_size, s->scratch))
             return false;
     return true;
 }
 
-void scheduler_apply(struct scheduler *s, const float *logits, const struct error *failure, double elapsed_s)
+struct step_load scheduler_apply(struct scheduler *s, int flight, const float *logits,
+                                 const struct error *failure)
 {
-    int n_decodes = 0;
-    int n_rows = 0;
-    struct sequence *next;
-    for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = next) {
-        next = TAILQ_NEXT(q, link);
-        n_decodes += q->n_rows == 1;
-        n_rows += q->n_rows;
-        if (q->n_rows && !(failure ? sequence_fail(q, failure) : advance(s, q, logits)))
+    struct step_load load = {0};
+    for (const struct passenger *p = passengers_of(s, flight); p->sequence; p++) {
+        struct sequence *q = p->sequence;
+        *(p->n_rows == 1 ? &load.n_decodes : &load.n_prompt_rows) += p->n_rows;
+        if (failure ? !sequence_fail(q, failure) : !q->is_over && !take_results(s, p, logits))
             seats_retire(s, q, q->end == JOB_FAILED ? RELEASE_DISCARD : RELEASE_KEEP);
+        seats_land(s, q);
     }
-    s->pace = pace_after_step(s->pace, n_decodes, n_rows - n_decodes, elapsed_s);
-    s->stats.total_computed_tokens += (uint64_t)n_rows;
-    s->stats.total_steps++;
+    s->stats.total_computed_tokens += (uint64_t)(load.n_decodes + load.n_prompt_rows);
+    return load;
 }
 
 struct sequence *scheduler_take_ended(struct scheduler *s)
@@ -163,17 +220,35 @@ struct sequence *scheduler_take_ended(struct scheduler *s)
     return q;
 }
 
-struct engine_stats scheduler_stats(const struct scheduler *s)
+void scheduler_add_stats(const struct scheduler *s, struct engine_stats *stats)
 {
-    struct engine_stats stats = s->stats;
-    stats.n_held_pages = s->cache.pages.n_held;
-    stats.n_cached_pages = s->cache.pages.n_idle;
+    const struct engine_stats *own = &s->stats;
+    stats->n_running += own->n_running;
+    stats->n_waiting += own->n_waiting;
+    stats->total_prompt_tokens += own->total_prompt_tokens;
+    stats->total_cached_tokens += own->total_cached_tokens;
+    stats->total_disk_tokens += own->total_disk_tokens;
+    stats->total_computed_tokens += own->total_computed_tokens;
+    stats->total_generated_tokens += own->total_generated_tokens;
+    stats->total_preemptions += own->total_preemptions;
+    stats->total_sent_tokens += own->total_sent_tokens;
+    stats->total_received_tokens += own->total_received_tokens;
+    stats->total_handovers += own->total_handovers;
+    stats->total_handover_failures += own->total_handover_failures;
+    for (int lane = 0; lane < s->cache.pages.n_lanes; lane++) {
+        stats->n_held_pages += s->cache.pages.lanes[lane].n_held;
+        stats->n_cached_pages += s->cache.pages.lanes[lane].n_idle;
+    }
     for (int i = 0; i < s->cache.slots.n_slots; i++) {
         const struct snapshot *slot = &s->cache.slots.slots[i];
-        stats.n_held_slots += slot->use == SLOT_OWNED || slot->n_readers;
-        stats.n_cached_slots += slot->use == SLOT_SNAPSHOT && !slot->n_readers;
+        stats->n_held_slots += slot->use == SLOT_OWNED || slot->n_readers;
+        stats->n_cached_slots += slot->use == SLOT_SNAPSHOT && !slot->n_readers;
     }
-    if (s->archive)
-        archive_report(s->archive, &stats);
+}
+
+struct engine_stats scheduler_stats(const struct scheduler *s)
+{
+    struct engine_stats stats = {0};
+    scheduler_add_stats(s, &stats);
     return stats;
 }

@@ -4,7 +4,10 @@
  *
  * A pre-empted sequence keeps its tokens and its sampler, and leaves its pages and state in the cache. So it
  * loses only what is really evicted, and its reply is the same. The scheduler touches no device, thread or
- * clock, so a simulation can drive it. */
+ * clock, so a simulation can drive it.
+ *
+ * Each data group has a scheduler. Several of its steps may be in flight: a prompt's next rows need not wait
+ * for the last, but a decode needs its token. */
 #pragma once
 
 #include "engine/engine.h"
@@ -13,17 +16,27 @@
 #include "engine/step.h"
 
 struct archive;
+struct cache_port;
 struct gallery;
+
+/* A sequence's part in a step. */
+struct passenger {
+    struct sequence *sequence; /* NULL ends a list */
+    int n_rows, end;           /* the second is the position after them */
+    int first_output, n_outputs;
+};
 
 struct scheduler {
     struct prefix_cache cache;
+    struct cache_port *port;                      /* for an archive, and for jobs with parcels */
     struct archive *archive;                      /* optional */
     struct gallery *gallery;                      /* only if jobs may have pictures */
     struct cache_key fingerprint;                 /* of the model, which only an archive needs */
     struct sequence_list waiting, running, ended; /* the first two in order of arrival */
-    int n_seats, vocab_size;
+    int n_seats, n_stages, vocab_size;
     uint64_t n_arrivals;
-    struct pace pace;
+    bool has_more;                /* to do at once, even if its last step was empty */
+    struct passenger *passengers; /* a list for each flight */
     struct claim *claims;
     struct sampling_scratch scratch;
     struct engine_stats stats; /* its totals, and its counts of sequences */
@@ -35,14 +48,32 @@ void scheduler_free(struct scheduler *s); /* every sequence must have finished *
 /* Takes over a sequence, whose `request` is set. */
 void scheduler_add(struct scheduler *s, struct sequence *q);
 
-/* Fills a step. It stays empty only if there is no sequence, or they all wait for the disk or for pictures.
- */
-void scheduler_plan(struct scheduler *s, struct step *step);
+/* Gives up a waiting sequence that has never had a seat. */
+void scheduler_remove(struct scheduler *s, struct sequence *q);
 
-/* Takes that step's logits, or else its failure. */
-void scheduler_apply(struct scheduler *s, const float *logits, const struct error *failure, double elapsed_s);
+bool scheduler_is_decoding(const struct scheduler *s);
+
+/* What a step depends on, beyond its own group. */
+struct tempo {
+    struct pace pace;
+    bool any_decodes;
+};
+
+/* Fills a step, which must be launched before any other use of the cache. It stays empty only if every
+ * sequence waits: for a step in flight, the disk, a parcel or a picture. `flight` is below the number of
+ * stages. */
+void scheduler_plan(struct scheduler *s, struct step *step, int flight, struct tempo tempo);
+
+struct step_load {
+    int n_decodes, n_prompt_rows;
+};
+
+/* Takes the oldest flight's logits, or else its failure. */
+struct step_load scheduler_apply(struct scheduler *s, int flight, const float *logits,
+                                 const struct error *failure);
 
 /* The next sequence that has ended, for the caller to finish; or NULL. */
 struct sequence *scheduler_take_ended(struct scheduler *s);
 
 struct engine_stats scheduler_stats(const struct scheduler *s);
+void scheduler_add_stats(const struct scheduler *s, struct engine_stats *stats);

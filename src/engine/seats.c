@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "engine/disk/archive.h"
+#include "engine/handover.h"
 #include "engine/vision/supply.h"
 
 /* Fewer tokens than this are not worth a wait, for another sequence or for the disk. */
@@ -32,9 +33,10 @@ static struct standing standing_of(const struct scheduler *s, const struct seque
 
 static void unseat(struct scheduler *s, struct sequence *q, enum release how)
 {
-    if (q->stored_length)
+    handover_abandon(q);
+    if (s->archive)
         archive_abandon(s->archive, &q->lease);
-    else if (how == RELEASE_KEEP)
+    if (how == RELEASE_KEEP && !q->stored_length)
         cache_snapshot(&s->cache, &q->lease, SNAPSHOT_TIP);
     cache_release(&s->cache, &q->lease, how);
     supply_release(s, q);
@@ -54,20 +56,46 @@ static void send_back(struct scheduler *s, struct sequence *q)
     s->stats.n_waiting++;
 }
 
-void seats_preempt(struct scheduler *s)
+bool seats_preempt(struct scheduler *s)
 {
     struct sequence *victim = TAILQ_FIRST(&s->running);
     for (struct sequence *q = victim; q; q = TAILQ_NEXT(q, link))
         if (policy_preempts_before(standing_of(s, q), standing_of(s, victim)))
             victim = q;
+    if (victim->n_in_flight)
+        return false;
     send_back(s, victim);
     s->stats.total_preemptions++;
+    return true;
+}
+
+static void leave_if_over(struct scheduler *s, struct sequence *q)
+{
+    if (!q->is_over || q->n_in_flight)
+        return;
+    unseat(s, q, q->release);
+    TAILQ_INSERT_TAIL(&s->ended, q, link);
 }
 
 void seats_retire(struct scheduler *s, struct sequence *q, enum release how)
 {
-    unseat(s, q, how);
-    TAILQ_INSERT_TAIL(&s->ended, q, link);
+    q->is_over = true;
+    q->release = MAX(q->release, how);
+    leave_if_over(s, q);
+}
+
+void seats_land(struct scheduler *s, struct sequence *q)
+{
+    q->n_in_flight--;
+    leave_if_over(s, q);
+}
+
+bool seats_are_in_flight(const struct scheduler *s)
+{
+    for (const struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link))
+        if (q->n_in_flight)
+            return true;
+    return false;
 }
 
 void seats_drop_cancelled(struct scheduler *s)
@@ -75,7 +103,7 @@ void seats_drop_cancelled(struct scheduler *s)
     struct sequence *next;
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = next) {
         next = TAILQ_NEXT(q, link);
-        if (q->job->cancelled) {
+        if (q->job->cancelled && !q->is_over) {
             q->end = JOB_CANCELLED;
             seats_retire(s, q, RELEASE_KEEP);
         }
@@ -84,8 +112,7 @@ void seats_drop_cancelled(struct scheduler *s)
         next = TAILQ_NEXT(q, link);
         if (q->job->cancelled) {
             q->end = JOB_CANCELLED;
-            TAILQ_REMOVE(&s->waiting, q, link);
-            s->stats.n_waiting--;
+            scheduler_remove(s, q);
             TAILQ_INSERT_TAIL(&s->ended, q, link);
         }
     }
@@ -97,17 +124,18 @@ void seats_drop_cancelled(struct scheduler *s)
 static void start_computing(struct scheduler *s, struct sequence *q, int n_known)
 {
     struct job *job = q->job;
-    const int n_cached = q->last_snapshot = q->lease.n_tokens;
+    q->last_snapshot = q->lease.n_tokens;
     const struct picture *last = job->n_pictures ? &job->pictures[job->n_pictures - 1] : NULL;
     struct snapshot_mark marks[MAX_PROMPT_MARKS];
     const int n_marks = snapshot_marks(
-        marks, (struct prompt_outline){job->n_prompt, n_cached, n_known, job->message_ends,
+        marks, (struct prompt_outline){job->n_prompt, q->lease.n_tokens, n_known, job->message_ends,
                                        job->n_message_ends, last ? last->position + last->n_tokens : 0});
     for (int i = 0; i < n_marks; i++)
         sequence_add_mark(q, marks[i]);
     if (q->has_started)
         return;
     q->has_started = true;
+    const int n_cached = MIN(q->lease.n_tokens, q->handover == HANDOVER_UNASKED ? INT32_MAX : q->n_at_hand);
     s->stats.total_prompt_tokens += (uint64_t)job->n_prompt;
     s->stats.total_cached_tokens += (uint64_t)n_cached;
     if (job->start)
@@ -166,30 +194,49 @@ static int find_stored(struct scheduler *s, const struct sequence *q)
     return length >= in_memory + MIN(in_memory + 1, LEAST_AWAITED_TOKENS) ? length : 0;
 }
 
+/* Starts the lease anew, on the whole pages that memory has of a prefix that will come from elsewhere. */
+static void find_pages(struct scheduler *s, struct sequence *q, int length)
+{
+    for (int most = length - 1;;) {
+        cache_release(&s->cache, &q->lease, RELEASE_UNUSED);
+        cache_find_pages(&s->cache, &q->lease, &q->root, sequence_labels(q), most);
+        if ((most = sequence_sure_length(q, q->lease.n_tokens)) == q->lease.n_tokens)
+            return;
+    }
+}
+
 static bool try_to_seat(struct scheduler *s, struct sequence *q)
 {
     struct prefix_cache *cache = &s->cache;
     const int n_known = find_in_memory(s, q);
-    const int stored_length = find_stored(s, q);
-    const bool follows = follow_leader(s, q, MAX(q->lease.n_tokens, stored_length - LEAST_AWAITED_TOKENS));
-    if (stored_length) {
-        cache_release(cache, &q->lease, RELEASE_UNUSED);
-        cache_find_pages(cache, &q->lease, &q->root, sequence_labels(q), stored_length - 1);
+    int stored_length = find_stored(s, q);
+    const int n_at_hand = MAX(q->lease.n_tokens, stored_length);
+    const bool receives = handover_is_wanted(q, n_at_hand);
+    /* Another's prefill is worth waiting for only if it brings about as much. */
+    int n_rivalled = stored_length;
+    if (receives) {
+        stored_length = q->job->n_prompt - 1;
+        n_rivalled = MAX(n_rivalled, stored_length + 1 - q->job->source->least_tokens);
     }
-    const int n_lacking = lease_pages_lacking(&q->lease, sequence_length(q));
-    if (follows || !policy_has_room(n_lacking, cache_spare_pages(cache), s->stats.n_running) ||
+    const bool follows = follow_leader(s, q, MAX(q->lease.n_tokens, n_rivalled - LEAST_AWAITED_TOKENS));
+    if (stored_length)
+        find_pages(s, q, stored_length);
+    if (follows ||
+        !policy_has_room(cache_pages_left(cache, &q->lease, sequence_length(q)), s->stats.n_running) ||
         (stored_length && !cache_take_slot(cache, &q->lease))) {
         cache_release(cache, &q->lease, RELEASE_UNUSED);
         return false;
     }
+    if (receives) {
+        q->handover = HANDOVER_WANTED;
+        q->n_at_hand = n_at_hand;
+    }
     cache_admit(cache, &q->lease);
     cache_reserve(cache, &q->lease, sequence_length(q));
     sequence_prepare(q, s->vocab_size);
-    TAILQ_REMOVE(&s->waiting, q, link);
+    scheduler_remove(s, q);
     insert_by_arrival(&s->running, q);
-    s->stats.n_waiting--;
     s->stats.n_running++;
-    q->leader = NULL;
     q->n_overtaken = 0;
     q->stored_length = stored_length;
     if (!stored_length)
@@ -257,13 +304,17 @@ bool seats_restore(struct scheduler *s)
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link)) {
         if (!q->stored_length)
             continue;
-        if (!archive_restore(s->archive, &q->lease, sequence_labels(q), q->stored_length)) {
+        const bool receives = q->handover == HANDOVER_WANTED || q->handover == HANDOVER_OPEN;
+        if (receives
+                ? !handover_receive(s, q)
+                : !archive_restore(s->archive, s->port, &q->lease, sequence_labels(q), q->stored_length)) {
             send_back(s, q);
             return false;
         }
         if (q->lease.n_tokens < q->stored_length)
             continue;
-        s->stats.total_disk_tokens += (uint64_t)(q->stored_length - q->lease.n_found);
+        if (!receives)
+            s->stats.total_disk_tokens += (uint64_t)(q->stored_length - q->lease.n_found);
         q->stored_length = 0;
         start_computing(s, q, 0);
     }

@@ -19,6 +19,8 @@ struct sequence *sequence_new(struct job *job)
 {
     struct sequence *q = xcalloc(1, sizeof *q);
     q->job = job;
+    q->n_sent = job->sink ? job->sink->first_position : 0;
+    STAILQ_INIT(&q->outgoing);
     q->encodings = xcalloc((size_t)job->n_pictures, sizeof(struct encoding *));
     if (job->n_pictures)
         id_list_extend(&q->labels, job->prompt, (size_t)job->n_prompt);
@@ -56,6 +58,11 @@ const int32_t *sequence_ids(const struct sequence *q)
 int sequence_length(const struct sequence *q)
 {
     return MAX((int)q->ids.count, q->job->n_prompt);
+}
+
+int sequence_goal(const struct sequence *q)
+{
+    return sequence_length(q) - (q->job->sink != NULL);
 }
 
 const int32_t *sequence_labels(const struct sequence *q)
@@ -112,7 +119,8 @@ static bool end_with(struct sequence *q, enum job_end end)
 
 bool sequence_fail(struct sequence *q, const struct error *failure)
 {
-    q->failure = memcpy(xmalloc(sizeof *failure), failure, sizeof *failure);
+    if (!q->failure)
+        q->failure = memcpy(xmalloc(sizeof *failure), failure, sizeof *failure);
     return end_with(q, JOB_FAILED);
 }
 

@@ -16,6 +16,12 @@ struct sequence {
     struct sampler sampler;
     bool has_started;
 
+    /* Only with a parcel source, or a sink. */
+    enum { HANDOVER_UNASKED, HANDOVER_WANTED, HANDOVER_OPEN, HANDOVER_OVER } handover;
+    int n_at_hand; /* tokens that a cache had, here or at the sender */
+    int n_sent;
+    STAILQ_HEAD(, outgoing) outgoing;
+
     /* While it waits. */
     const struct sequence *leader; /* which is computing a prefix that they share, */
     int shared_length;             /* this long */
@@ -23,15 +29,17 @@ struct sequence {
 
     /* While it has a seat. */
     struct lease lease;
-    int stored_length;  /* the prefix that is being read from the disk; else 0 */
+    int stored_length;  /* the prefix that is being read from the disk, or received; else 0 */
     int awaited_length; /* the longest that others wait for */
     struct snapshot_mark *marks;
     size_t n_marks, marks_capacity;
     int last_snapshot;
     struct encoding **encodings; /* a place for each picture */
     int first_held, end_held;
-    int n_rows, first_output, n_outputs; /* in the step that is running */
+    int n_in_flight; /* steps and parcels; it keeps its seat until they have landed */
 
+    bool is_over;
+    enum release release;
     enum job_end end;
     struct error *failure;
 };
@@ -48,6 +56,9 @@ void sequence_prepare(struct sequence *q, int vocab_size);
 
 const int32_t *sequence_ids(const struct sequence *q);
 int sequence_length(const struct sequence *q);
+
+/* How many of those it must compute. */
+int sequence_goal(const struct sequence *q);
 
 /* What caches know it by: its ids, with each picture's key mixed into the eight from that picture's start. */
 const int32_t *sequence_labels(const struct sequence *q);
@@ -79,5 +90,5 @@ struct sampling_scratch {
 bool sequence_take_logits(struct sequence *q, int position, const float *logits,
                           struct sampling_scratch scratch);
 
-/* Always returns false. */
+/* Always returns false. The first failure stands. */
 bool sequence_fail(struct sequence *q, const struct error *failure);

@@ -12,7 +12,8 @@ struct page_copy {
 struct step {
     struct step_limits limits, count;
     int32_t n_copies;
-    int32_t words[]; /* the five lists below, each as long as its limit */
+    int32_t most_rows; /* in any data group's step, of those that run together */
+    int32_t words[];   /* the five lists below, each as long as its limit */
 };
 
 struct step *step_new(struct step_limits limits); /* release it with free() */
@@ -39,3 +40,7 @@ void step_add_copy(struct step *step, struct page_copy copy);
 
 /* Gives a row the input of that row of the features, in place of its id's. */
 void step_use_feature(struct step *step, int row, int32_t feature_row);
+
+/* Makes the step that one rank of a context group runs: it names only that rank's pages, by their numbers
+ * there, and has no gaps. `to` was made with the limits of `from`. Returns its size. */
+size_t step_extract(struct step *to, const struct step *from, struct rank_group context);

@@ -1,5 +1,8 @@
 /* What a family supplies: its config, its layers' tables, and two sublayers. The embedding, the residual
- * stream, its norms and the head are the same for all. */
+ * stream, its norms and the head are the same for all.
+ *
+ * The ranks of a tensor group all have a sublayer's input, and each leaves a part of its result, which the
+ * stack sums. */
 #pragma once
 
 #include "base/json.h"
@@ -20,8 +23,8 @@ struct family {
                        int n_rows); /* optional */
     void (*attention)(struct stream *s, const struct model *m, int layer, const struct step_inputs *inputs,
                       struct tensor y, struct tensor x);
-    void (*feed_forward)(struct stream *s, const struct model *m, int layer, struct tensor y,
-                         struct tensor x);
+    void (*feed_forward)(struct stream *s, const struct model *m, int layer, const struct step_inputs *inputs,
+                         struct tensor y, struct tensor x);
     void (*release)(struct model *m);
 };
 

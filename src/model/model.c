@@ -38,6 +38,21 @@ void model_add_cache(struct model *m, struct cache_part part)
     m->cache[m->n_cache_parts++] = part;
 }
 
+struct share cache_part_share(const struct cache_part *part, const struct place *place)
+{
+    return share_has(place->layers, part->layer) ? cut_share(part->cut, part->width, place)
+                                                 : (struct share){0};
+}
+
+uint64_t model_cache_values(const struct model *m, enum cache_kind kind, const struct place *place)
+{
+    uint64_t n_values = 0;
+    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
+        if (part->kind == kind)
+            n_values += (uint64_t)part->n_runs * (place ? cache_part_share(part, place).n : part->width);
+    return n_values;
+}
+
 static const struct architecture *find_architecture(const struct json_fields *top)
 {
     json_field_require(top, "model_type");
@@ -164,8 +179,11 @@ struct model *model_open(const char *folder, struct model_options options, struc
     struct model *m = json ? from_config(json, options.with_images, err) : NULL;
     if (json && !m)
         error_prefix(err, "%s", path);
-    if (m)
+    if (m) {
+        m->folder = xstrdup(folder);
+        m->options = options;
         m->config_checksum = json_checksum(json);
+    }
     json_decref(json);
     free(path);
     if (!m || (!options.random_weights && !(m->checkpoint = checkpoint_open(folder, err))))
@@ -174,9 +192,10 @@ struct model *model_open(const char *folder, struct model_options options, struc
     stack_describe(m, !m->tied || options.quantized);
     if (m->vision && m->checkpoint && !checkpoint_find(m->checkpoint, m->tower->first_tensor))
         drop_vision(m, "this checkpoint lacks the weights of the vision tower");
+    m->weights.owner = OWNER_TOWER;
     if (m->vision)
         m->tower->describe(m->vision, &m->weights);
-    if (weights_check(&m->weights, err))
+    if (weights_check(&m->weights, err) && model_divide(m, &ONE_RANK, 0, err))
         return m;
 fail:
     model_close(m);
@@ -194,5 +213,6 @@ void model_close(struct model *m)
     id_list_free(&m->stop_ids);
     free(m->cache);
     free(m->sites);
+    free(m->folder);
     free(m);
 }

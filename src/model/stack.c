@@ -25,18 +25,29 @@ void stack_describe(struct model *m, bool own_head)
     for (int layer = 0; layer < m->n_layers; layer++) {
         char *scope = xasprintf("%slayers.%d.", m->stack_scope, layer);
         weights_scope(t, "%s", scope);
+        t->owner = layer;
         describe_site(m, &m->sites[layer].attention, "input_layernorm", "self_attention_res");
         describe_site(m, &m->sites[layer].feed_forward, "post_attention_layernorm", "mlp_res");
         m->family->describe_layer(m, layer, scope);
         free(scope);
     }
     weights_scope(t, "%s", m->stack_scope);
+    t->owner = OWNER_LAST_STAGE;
     describe_site(m, &m->output, "norm", "output_attn_res");
-    weights_add_matrix(t, &m->embedding, "embed_tokens", m->vocab_size, m->width, WEIGHT_TABLE);
+    t->owner = own_head ? OWNER_FIRST_STAGE : OWNER_BOTH_ENDS;
+    weights_add(t, (struct weight_spec){&m->embedding, "embed_tokens.weight", m->vocab_size, m->width,
+                                        WEIGHT_TABLE, .outputs = BY_CHANNELS});
     weights_scope(t, "%s", m->tied ? m->stack_scope : m->head_scope);
+    t->owner = OWNER_LAST_STAGE;
     if (own_head)
-        weights_add_matrix(t, &m->head, m->tied ? "embed_tokens" : "lm_head", m->vocab_size, m->width,
-                           WEIGHT_SENSITIVE);
+        weights_add(t,
+                    (struct weight_spec){&m->head, m->tied ? "embed_tokens.weight" : "lm_head.weight",
+                                         m->vocab_size, m->width, WEIGHT_SENSITIVE, .outputs = BY_CHANNELS});
+}
+
+struct share model_vocabulary(const struct model *m, const struct place *place)
+{
+    return cut_share(BY_CHANNELS, m->vocab_size, place);
 }
 
 /* The vectors in the bank once `n_layers` layers have begun. */
@@ -55,7 +66,9 @@ struct carry model_embed(struct stream *s, const struct model *m, struct tensor 
 {
     const struct carry carry = carry_new(s, m, ids.n_rows);
     op_embed(s, .y = carry.sum, .ids = ids, .table = m->embedding,
+             .first_id = model_vocabulary(m, &m->place).first,
              .features = m->vision ? m->vision->features : (struct tensor){0});
+    op_all_reduce(s, .x = carry.sum, .group = m->place.tensor);
     return carry;
 }
 
@@ -100,6 +113,7 @@ void model_layers(struct stream *s, const struct model *m, const struct batch *b
         size_t mark = scratch_mark(s);
         m->family->attention(s, m, layer, &inputs, restarts ? carry->sum : y, x);
         scratch_release(s, mark);
+        op_all_reduce(s, .x = restarts ? carry->sum : y, .group = m->place.tensor);
 
         struct tensor update = restarts ? none : y;
         if (layer == m->n_layers - 1) {
@@ -112,8 +126,9 @@ void model_layers(struct stream *s, const struct model *m, const struct batch *b
         }
         read_residual(s, m, x, carry, update, n_banked, m->sites[layer].feed_forward);
         mark = scratch_mark(s);
-        m->family->feed_forward(s, m, layer, y, x);
+        m->family->feed_forward(s, m, layer, &inputs, y, x);
         scratch_release(s, mark);
+        op_all_reduce(s, .x = y, .group = m->place.tensor);
     }
     if (end > first)
         op_add(s, .y = carry->sum, .x = y);
@@ -126,10 +141,37 @@ struct tensor model_logits(struct stream *s, const struct model *m, const struct
     return projected(s, x, (struct projection){.matrix = m->head ? m->head : m->embedding});
 }
 
+/* Sends the sum, and the bank as it is before `layer`; or receives them. Every rank of a tensor group has
+ * them whole, but only its share crosses to the other stage, which may be on another host. */
+static void move_carry(struct stream *s, const struct model *m, const struct carry *carry, int layer,
+                       bool sends)
+{
+    const struct place *p = &m->place;
+    const int rank = group_rank(p->pipeline, p->pipeline.index + (sends ? 1 : -1));
+    const struct tensor parts[] = {carry->sum,
+                                   tensor_columns(carry->bank, 0, count_banked(m, layer) * m->width)};
+    for (size_t i = 0; i < COUNT_OF(parts) && parts[i].width; i++) {
+        const struct tensor own =
+            tensor_share(parts[i], own_share((struct split){parts[i].width, 1}, p->tensor));
+        if (sends) {
+            op_send(s, .x = own, .rank = rank);
+        } else {
+            op_receive(s, .x = own, .rank = rank);
+            op_all_gather(s, .x = parts[i], .granule = 1, .group = p->tensor);
+        }
+    }
+}
+
 struct tensor model_forward(struct stream *s, const struct model *m, const struct batch *batch,
                             struct tensor ids)
 {
-    struct carry carry = model_embed(s, m, ids);
-    model_layers(s, m, batch, &carry, 0, m->n_layers);
-    return model_logits(s, m, &carry);
+    const struct share layers = m->place.layers;
+    struct carry carry = layers.first == 0 ? model_embed(s, m, ids) : carry_new(s, m, ids.n_rows);
+    if (layers.first > 0)
+        move_carry(s, m, &carry, layers.first, false);
+    model_layers(s, m, batch, &carry, layers.first, layers.first + layers.n);
+    if (place_is_last_stage(&m->place))
+        return model_logits(s, m, &carry);
+    move_carry(s, m, &carry, layers.first + layers.n, true);
+    return (struct tensor){0};
 }

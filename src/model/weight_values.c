@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "base/alloc.h"
-#include "base/checksum.h"
 #include "base/random.h"
 #include "model/weights.h"
 
@@ -120,24 +119,122 @@ static bool read_values(const struct weight_entry *e, const struct weight_rows *
                      (size_t)rows->matrix * spec->head_rows + spec->first_row, rows, err);
 }
 
-static uint64_t rows_checksum(const struct weight_entry *e, const struct weight_rows *rows)
+/* A weight's values, or else MXFP4's codes and its scales: each is a plain matrix of bytes. */
+struct plane {
+    char *bytes;
+    const struct stored_tensor *stored;
+    int inputs_per_unit, unit_bytes;
+};
+
+static size_t plane_bytes(struct plane p, int n_inputs)
 {
-    const uint64_t place[] = {e->seed, (uint64_t)rows->matrix, (uint64_t)rows->first};
-    const uint64_t seed = checksum(place, sizeof place, 0);
-    const size_t n = (size_t)rows->n * e->shape.n_inputs;
-    if (e->shape.use == WEIGHT_VECTOR)
-        return checksum(rows->values, n * sizeof(float), seed);
-    if (e->shape.type != DTYPE_U8)
-        return checksum(rows->values, n * dtype_bytes(e->shape.type), seed);
-    return checksum(rows->values, n / 2, checksum(rows->scales, n / MXFP4_RUN, seed));
+    return (size_t)(n_inputs / p.inputs_per_unit) * p.unit_bytes;
 }
 
-bool weight_entry_read(const void *entry, const struct weight_rows *rows, struct error *err)
+static int list_planes(struct plane planes[2], const struct weight_entry *e, const struct weight_rows *rows)
+{
+    const struct stored_parts parts =
+        e->stored ? e->stored[e->spec.n_experts ? rows->matrix : 0] : (struct stored_parts){0};
+    const bool is_mxfp4 = e->shape.type == DTYPE_U8;
+    planes[0] = is_mxfp4 ? (struct plane){rows->values, parts.values, 8, 4}
+                         : (struct plane){rows->values, parts.values, 1, (int)dtype_bytes(e->shape.type)};
+    planes[1] = (struct plane){(char *)rows->scales, parts.extra, MXFP4_RUN, 1};
+    return 1 + is_mxfp4;
+}
+
+/* Row by row, unless the pieces are so short that the calls would cost more than the bytes between them,
+ * which the system reads from the disk in any case. */
+static bool reads_by_row(const struct weight_entry *e)
+{
+    enum { SYSTEM_PAGE_BYTES = 4096, LEAST_SHARE = 4 };
+    const struct weight gap = {1, 1, e->shape.n_inputs - e->held.inputs.n, e->shape.type, e->shape.use};
+    return e->stored && e->spec.transform == AS_STORED && e->spec.use != WEIGHT_VECTOR &&
+           (e->held.inputs.n * LEAST_SHARE >= e->shape.n_inputs ||
+            weight_source_bytes(&gap) >= SYSTEM_PAGE_BYTES);
+}
+
+/* For a weight whose inputs are cut. */
+static bool read_columns(const struct weight_entry *e, const struct weight_rows *rows, struct error *err)
+{
+    const bool by_row = reads_by_row(e);
+    const size_t n_whole = by_row ? 0 : (size_t)rows->n * e->shape.n_inputs;
+    struct weight_rows whole = *rows;
+    whole.values = xreallocarray(NULL, n_whole, dtype_bytes(e->shape.type));
+    whole.scales = (uint8_t *)whole.values + n_whole / 2;
+    bool ok = by_row || read_values(e, &whole, err);
+
+    struct plane to[2];
+    struct plane from[2];
+    list_planes(from, e, &whole);
+    for (int i = list_planes(to, e, rows); i-- > 0;) {
+        const size_t pitch = plane_bytes(to[i], e->shape.n_inputs);
+        const size_t skipped = plane_bytes(to[i], e->held.inputs.first);
+        const size_t length = plane_bytes(to[i], e->held.inputs.n);
+        for (size_t row = 0; ok && row < (size_t)rows->n; row++) {
+            if (by_row)
+                ok = stored_tensor_read(to[i].stored, (rows->first + row) * pitch + skipped,
+                                        to[i].bytes + row * length, length, err);
+            else
+                memcpy(to[i].bytes + row * length, from[i].bytes + row * pitch + skipped, length);
+        }
+    }
+    free(whole.values);
+    return ok;
+}
+
+static uint64_t odd_key(uint64_t seed)
+{
+    return random_bits(&(struct random){seed}) | 1;
+}
+
+static uint64_t row_checksum(const char *row, struct plane p, size_t first_unit, size_t n_units)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < n_units; i++) {
+        uint32_t unit = (uint8_t)row[i];
+        if (p.unit_bytes == sizeof(uint32_t)) {
+            memcpy(&unit, row + i * sizeof unit, sizeof unit);
+        } else if (p.unit_bytes == sizeof(uint16_t)) {
+            uint16_t half;
+            memcpy(&half, row + i * sizeof half, sizeof half);
+            unit = half;
+        }
+        const uint64_t key = (first_unit + i + 1) * 0x9E3779B97F4A7C15;
+        sum += unit * ((key ^ key >> 29) | 1);
+    }
+    return sum;
+}
+
+/* Each value is multiplied by a key for its row and one for its column, so the sum can be cut anywhere. */
+static uint64_t rows_checksum(const struct weight_entry *e, const struct weight_rows *rows)
+{
+    const struct window w = e->counted;
+    struct plane planes[2];
+    uint64_t sum = 0;
+    for (int i = w.matrices.n ? list_planes(planes, e, rows) : 0; i-- > 0;) {
+        const struct plane p = planes[i];
+        const uint64_t matrix_key = odd_key(e->seed << 32 ^ (uint64_t)rows->matrix << 1 ^ (uint64_t)i);
+        for (int row = MAX(0, w.outputs.first - rows->first); row < rows->n; row++)
+            sum += odd_key(matrix_key + (uint64_t)(rows->first + row)) *
+                   row_checksum(p.bytes + row * plane_bytes(p, e->held.inputs.n) +
+                                    plane_bytes(p, w.inputs.first - e->held.inputs.first),
+                                p, (size_t)(w.inputs.first / p.inputs_per_unit),
+                                (size_t)(w.inputs.n / p.inputs_per_unit));
+    }
+    return sum;
+}
+
+bool weight_entry_read(const void *entry, const struct weight_rows *own_rows, struct error *err)
 {
     const struct weight_entry *e = entry;
-    if (!read_values(e, rows, err))
+    struct weight_rows rows = *own_rows;
+    rows.matrix += e->held.matrices.first;
+    rows.first += e->held.outputs.first;
+    if (!(e->held.inputs.n == e->shape.n_inputs ? read_values : read_columns)(e, &rows, err))
         return false;
-    if (e->checksum)
-        *e->checksum += rows_checksum(e, rows);
+    if (e->table->wants_checksum)
+        e->table->checksum += rows_checksum(e, &rows);
+    e->table->read_bytes +=
+        weight_source_bytes(&(struct weight){1, rows.n, e->held.inputs.n, e->shape.type, e->shape.use});
     return true;
 }

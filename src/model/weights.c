@@ -7,7 +7,6 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
-#include "base/log.h"
 
 void weights_scope(struct weight_table *t, const char *format, ...)
 {
@@ -27,7 +26,8 @@ void weights_add(struct weight_table *t, struct weight_spec spec)
     const struct weight shape = {MAX(1, spec.n_experts + spec.n_heads), spec.n_outputs, spec.n_inputs, type,
                                  spec.use};
     t->entries = xgrow(t->entries, &t->capacity, t->count + 1, sizeof *t->entries);
-    t->entries[t->count] = (struct weight_entry){.spec = spec, .shape = shape, .seed = t->count};
+    t->entries[t->count] =
+        (struct weight_entry){.spec = spec, .shape = shape, .owner = t->owner, .table = t, .seed = t->count};
     t->count++;
 }
 
@@ -62,12 +62,21 @@ void weights_add_bias(struct weight_table *t, const struct weight **handle, cons
         (struct weight_spec){.handle = handle, .n_outputs = 1, .n_inputs = width, .use = WEIGHT_VECTOR});
 }
 
+void weights_add_linear(struct weight_table *t, struct linear_spec l)
+{
+    add_named(t, l.name, "weight",
+              (struct weight_spec){&l.handles->matrix, NULL, l.n_outputs, l.n_inputs, l.use,
+                                   .outputs = l.outputs, .inputs = l.inputs});
+    if (l.with_bias)
+        add_named(t, l.name, "bias",
+                  (struct weight_spec){&l.handles->bias, NULL, 1, l.n_outputs, WEIGHT_VECTOR,
+                                       .inputs = l.outputs, .is_addend = l.inputs.rule != CUT_NONE});
+}
+
 void weights_add_projection(struct weight_table *t, struct projection *p, const char *name, int n_outputs,
                             int n_inputs, bool with_bias)
 {
-    weights_add_matrix(t, &p->matrix, name, n_outputs, n_inputs, WEIGHT_MATRIX);
-    if (with_bias)
-        weights_add_bias(t, &p->bias, name, n_outputs);
+    weights_add_linear(t, (struct linear_spec){p, name, n_outputs, n_inputs, .with_bias = with_bias});
 }
 
 /* A matrix's rows or columns may span several dimensions, as a convolution's do. Dimensions of one do not
@@ -192,32 +201,6 @@ bool weights_check(struct weight_table *t, struct error *err)
         if (t->entries[i].spec.transform != GIVEN && !check_entry(t, &t->entries[i], err))
             return false;
     return true;
-}
-
-static uint64_t source_bytes(const struct weight *w)
-{
-    const uint64_t n_values = (uint64_t)w->count * w->n_outputs * w->n_inputs;
-    return w->type == DTYPE_U8 ? n_values / 2 + n_values / MXFP4_RUN : n_values * dtype_bytes(w->type);
-}
-
-bool weights_load(struct weight_table *t, struct backend *backend, struct error *err)
-{
-    uint64_t total_bytes = 0;
-    for (size_t i = 0; i < t->count; i++)
-        total_bytes += source_bytes(&t->entries[i].shape);
-    struct progress progress = progress_start("loading weights", PROGRESS_BYTES, 0, total_bytes);
-    uint64_t done_bytes = 0;
-    bool ok = true;
-    t->checksum = 0;
-    for (struct weight_entry *e = t->entries; ok && e < t->entries + t->count; e++) {
-        e->checksum = t->wants_checksum ? &t->checksum : NULL;
-        *e->spec.handle =
-            backend_add_weight(backend, &(struct weight_source){e->shape, weight_entry_read, e}, err);
-        ok = *e->spec.handle != NULL;
-        progress_update(&progress, done_bytes += source_bytes(&e->shape));
-    }
-    progress_end(&progress);
-    return ok;
 }
 
 void weights_free(struct weight_table *t)

@@ -1,5 +1,7 @@
 #include "plan/budget.h"
 
+#include <stdio.h>
+
 #include "backend/count/count.h"
 #include "base/alloc.h"
 #include "base/units.h"
@@ -7,7 +9,7 @@
 
 enum {
     MIN_STEP_TOKENS = 16,
-    LOGITS_BYTES = 32 << 20, /* in one step, unless its sequences need more; only scoring wants so many */
+    LOGITS_BYTES = 32 << 20, /* in all steps, unless their sequences need more; only scoring wants so many */
     LEAST_PAGES = 2,
     TRANSFER_PAGES_BYTES = 8 << 20,
     SNAPSHOTS_PER_SEQUENCE = 16,
@@ -16,19 +18,37 @@ enum {
     MAX_PAGES = INT32_MAX / PAGE_TOKENS,
 };
 
+static bool allocate_part(const struct budget *b, const struct cache_part *part, const struct place *place,
+                          struct backend *backend, struct error *err)
+{
+    const int width = part->n_runs * cache_part_share(part, place).n;
+    *part->tensor = (struct tensor){0};
+    if (!share_has(place->layers, part->layer))
+        return true;
+    if (part->kind == CACHE_STATE)
+        return backend_new_tensor(backend, part->tensor, DTYPE_F32, b->n_slots, width, MEMORY_SPARSE, err);
+    return backend_new_tensor(backend, part->tensor, backend->device->cache_type,
+                              b->n_pages / b->layout.cp * PAGE_TOKENS, width, MEMORY_SPARSE, err);
+}
+
+static bool has_tower(const struct model *m)
+{
+    return m->vision && place_has_tower(&m->place);
+}
+
 bool budget_allocate(const struct budget *b, struct model *m, struct backend *backend,
                      struct step_tensors *step, struct error *err)
 {
-    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++) {
-        const bool paged = part->kind == CACHE_PAGED;
-        if (!backend_new_tensor(backend, part->tensor, paged ? backend->device->cache_type : DTYPE_F32,
-                                paged ? b->n_pages * PAGE_TOKENS : b->n_slots, part->width, MEMORY_SPARSE,
-                                err))
+    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
+        if (!allocate_part(b, part, &m->place, backend, err))
             return false;
-    }
     const int sequence_words = sizeof(struct batch_sequence) / sizeof(int32_t);
     struct batch *batch = &step->batch;
-    return (!m->vision || pictures_allocate(b, m->vision, backend, &step->pictures, err)) &&
+    batch->context = m->place.context;
+    batch->most_rows = b->step.n_rows;
+    if (m->vision)
+        m->vision->features = (struct tensor){0};
+    return (!has_tower(m) || pictures_allocate(b, m->vision, backend, &step->pictures, err)) &&
            backend_new_tensor(backend, &step->ids, DTYPE_I32, b->step.n_rows, 1, MEMORY_SPARSE, err) &&
            backend_new_tensor(backend, &batch->sequences, DTYPE_I32, b->step.n_sequences, sequence_words,
                               MEMORY_SPARSE, err) &&
@@ -36,127 +56,220 @@ bool budget_allocate(const struct budget *b, struct model *m, struct backend *ba
            backend_new_tensor(backend, &batch->outputs, DTYPE_I32, b->step.n_outputs, 1, MEMORY_SPARSE, err);
 }
 
-static void measure_cache(struct budget *b, const struct model *m, const struct device *device)
+uint64_t budget_page_bytes(const struct model *m, const struct device *device, const struct place *place)
 {
-    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++) {
-        if (part->kind == CACHE_PAGED)
-            b->page_bytes += (uint64_t)PAGE_TOKENS * part->width * dtype_bytes(device->cache_type);
-        else
-            b->slot_bytes += part->width * sizeof(float);
-    }
+    return PAGE_TOKENS * model_cache_values(m, CACHE_PAGED, place) * dtype_bytes(device->cache_type);
 }
 
-static void measure_step(struct budget *b, struct model *m, struct backend *counter,
-                         struct budget_wishes wishes)
+uint64_t budget_slot_bytes(const struct model *m, const struct place *place)
 {
-    const size_t row_bytes = m->vocab_size * sizeof(float);
+    return model_cache_values(m, CACHE_STATE, place) * sizeof(float);
+}
+
+static void set_step_limits(struct budget *b, const struct model *m, struct budget_wishes wishes)
+{
+    const size_t row_bytes = m->vocab_size * sizeof(float) * b->layout.pp * b->layout.dp;
     const int n_sequences = MIN(wishes.n_sequences, wishes.step_tokens);
     const int n_outputs = MAX(n_sequences, MIN(wishes.step_tokens, (int)(LOGITS_BYTES / row_bytes)));
     const int64_t n_pages = (int64_t)n_sequences * CEIL_DIV(wishes.context_tokens, PAGE_TOKENS);
     b->step =
         (struct step_limits){wishes.step_tokens, n_sequences, n_outputs, (int32_t)MIN(n_pages, INT32_MAX)};
-
     if (m->vision)
         b->pass = pictures_pass_limits(m->vision, wishes);
+}
+
+/* What the host keeps beside the device's tensors. */
+static uint64_t host_bytes(const struct budget *b, const struct model *m)
+{
+    const struct layout *l = &b->layout;
+    const uint64_t row_bytes = m->vocab_size * sizeof(float);
+    const uint64_t list_bytes = b->step.n_pages * sizeof(int32_t);
+    const uint64_t pass_bytes = m->vision ? pass_input_bytes(b->pass, m->vision) : 0;
+    uint64_t size_bytes = list_bytes / l->cp + (has_tower(m) ? pass_bytes : 0);
+    /* The driver has each group's step and pass, the logits of all steps in flight, three rows to sample in,
+     * and batches to and from the disk. */
+    if (m->place.rank == 0)
+        size_bytes += l->dp * (list_bytes + pass_bytes) + b->handover_bytes + 2 * b->disk_batch_bytes +
+                      ((uint64_t)l->pp * l->dp * b->step.n_outputs + 3) * row_bytes;
+    if (layout_ranks(l) == 1)
+        return size_bytes;
+    /* Orders wait at each rank, and replies at the driver. */
+    size_bytes += l->pp * list_bytes / l->cp + (has_tower(m) ? pass_bytes : 0) + b->transfer_bytes;
+    if (place_is_last_stage(&m->place))
+        size_bytes += sizeof(float) * b->step.n_outputs * model_vocabulary(m, &m->place).n;
+    if (m->place.rank == 0)
+        size_bytes += list_bytes + l->dp * (b->step.n_outputs * row_bytes + b->transfer_bytes);
+    return size_bytes;
+}
+
+struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device)
+{
+    struct backend *counter = count_backend_new(device);
     struct step_tensors tensors = {0};
     struct error cannot_fail;
+    weights_load(&m->weights, counter, &cannot_fail);
     budget_allocate(b, m, counter, &tensors, &cannot_fail);
     struct stream s = count_stream(counter);
     model_forward(&s, m, &tensors.batch, tensors.ids);
     scratch_release(&s, 0);
-    for (int stage = 0; m->vision && stage < vision_stages(m->vision); stage++)
+    for (int stage = 0; has_tower(m) && stage < vision_stages(m->vision); stage++)
         vision_run(&s, m->vision, stage, &tensors.pictures);
-    b->stream = s.peak;
-    /* The host has a copy of the page numbers and of the logits, and three rows to sample in. */
-    b->working_bytes = s.peak.scratch_bytes + s.peak.workspace_bytes + (n_outputs + 3) * row_bytes +
-                       2 * n_pages * sizeof(int32_t) + 2 * b->transfer_bytes;
-    if (m->vision)
-        b->working_bytes += 2 * pass_input_bytes(b->pass, m->vision);
+    const struct rank_needs needs = {s.peak, count_weight_bytes(counter),
+                                     s.peak.scratch_bytes + s.peak.workspace_bytes + host_bytes(b, m)};
+    backend_close(counter);
+    return needs;
 }
 
-static uint64_t page_cost(const struct budget *b)
+/* The most of one kind of thing that every rank could add, out of a share of what it has spare. */
+static uint64_t affordable(const struct budget *b, const struct cache_room *rooms, enum cache_thing thing,
+                           int n_quarters)
 {
-    return b->page_bytes + PAGE_RECORD_BYTES;
+    uint64_t most = UINT64_MAX;
+    for (const struct cache_room *r = rooms; r < rooms + layout_ranks(&b->layout); r++)
+        if (r->costs[thing])
+            most = MIN(most, r->spare_bytes / 4 * n_quarters / r->costs[thing]);
+    return most;
 }
 
-/* Its state, and its sampler's counts. */
-static uint64_t sequence_cost(const struct budget *b, int vocab_size)
+static uint64_t spend(const struct budget *b, struct cache_room *rooms, enum cache_thing thing,
+                      uint64_t count)
 {
-    return b->slot_bytes + vocab_size * sizeof(int32_t);
+    for (struct cache_room *r = rooms; r < rooms + layout_ranks(&b->layout); r++)
+        r->spare_bytes -= count * r->costs[thing];
+    return count;
 }
 
-static bool does_not_fit(const struct budget *b, uint64_t least_bytes, struct budget_wishes wishes,
-                         struct error *err)
-{
-    const uint64_t rest = wishes.reserved_bytes + b->working_bytes + least_bytes;
-    return error_set(err, ERR_NO_ROOM,
-                     "the model needs %s of memory (%s of weights and %s to run them), but has only %s",
-                     format_bytes(b->weight_bytes + rest).text, format_bytes(b->weight_bytes).text,
-                     format_bytes(rest).text, format_bytes(wishes.memory_bytes).text);
-}
-
-static uint64_t count_snapshots(const struct budget *b, uint64_t spare_bytes, struct budget_wishes wishes)
+static uint64_t count_snapshots(const struct budget *b, const struct cache_room *rooms,
+                                struct budget_wishes wishes)
 {
     if (!b->slot_bytes)
         return 0;
-    if (wishes.snapshot_bytes)
-        return MIN(MIN(wishes.snapshot_bytes, spare_bytes / 4 * 3) / b->slot_bytes, MAX_SNAPSHOTS);
     const uint64_t each = wishes.keeps_prefixes ? SNAPSHOTS_PER_SEQUENCE : SNAPSHOTS_OF_ONE_CHAT;
-    return MIN(MIN(each * b->step.n_sequences, spare_bytes / 4 / b->slot_bytes), MAX_SNAPSHOTS);
+    const uint64_t wanted =
+        wishes.snapshot_bytes ? wishes.snapshot_bytes / b->slot_bytes : each * b->step.n_sequences;
+    const uint64_t most = affordable(b, rooms, COST_SNAPSHOT, wishes.snapshot_bytes ? 3 : 1);
+    return MIN(MIN(wanted, most), MAX_SNAPSHOTS);
 }
 
-static uint64_t least_cache_bytes(const struct budget *b, int vocab_size)
+void budget_divide(struct budget *b, struct cache_room *rooms, struct budget_wishes wishes)
 {
-    return sequence_cost(b, vocab_size) + LEAST_PAGES * page_cost(b);
-}
-
-void budget_divide(struct budget *b, int vocab_size, uint64_t cache_bytes, struct budget_wishes wishes)
-{
-    uint64_t spare_bytes = cache_bytes - least_cache_bytes(b, vocab_size);
+    spend(b, rooms, COST_SEQUENCE, 1);
+    spend(b, rooms, COST_PAGE, LEAST_PAGES);
+    const uint64_t most_further = affordable(b, rooms, COST_SEQUENCE, 1);
     const uint64_t n_further =
-        MIN((uint64_t)b->step.n_sequences - 1, spare_bytes / 4 / sequence_cost(b, vocab_size));
-    spare_bytes -= n_further * sequence_cost(b, vocab_size);
-    const uint64_t n_snapshots = count_snapshots(b, spare_bytes, wishes);
-    spare_bytes -= n_snapshots * b->slot_bytes;
+        spend(b, rooms, COST_SEQUENCE, MIN((uint64_t)b->step.n_sequences - 1, most_further));
+    const uint64_t n_snapshots = spend(b, rooms, COST_SNAPSHOT, count_snapshots(b, rooms, wishes));
 
+    /* Pages are counted on one rank of a context group. */
+    const int cp = b->layout.cp;
+    const int round_tokens = cp * PAGE_TOKENS;
     const uint64_t running_pages =
-        (1 + n_further) * (CEIL_DIV((uint64_t)wishes.context_tokens, PAGE_TOKENS) + 1);
+        (1 + n_further) * (CEIL_DIV((uint64_t)wishes.context_tokens, round_tokens) + 1);
     const uint64_t wanted_pages = wishes.cache_tokens
-                                      ? CEIL_DIV((uint64_t)wishes.cache_tokens, PAGE_TOKENS) + 1
+                                      ? CEIL_DIV((uint64_t)wishes.cache_tokens, round_tokens) + 1
                                       : running_pages * (wishes.keeps_prefixes ? 2 : 1);
-    b->n_pages = (int)MIN(MIN(wanted_pages, LEAST_PAGES + spare_bytes / page_cost(b)), MAX_PAGES);
-    b->step.n_sequences = MIN(1 + (int)n_further, b->n_pages / LEAST_PAGES);
+    const uint64_t most_pages = LEAST_PAGES + affordable(b, rooms, COST_PAGE, 4);
+    const int n_pages = (int)MIN(MIN(wanted_pages, most_pages), (uint64_t)(MAX_PAGES / cp));
+    b->n_pages = n_pages * cp;
+    b->step.n_sequences = MIN(1 + (int)n_further, n_pages / LEAST_PAGES);
     b->n_slots = b->step.n_sequences + (int)n_snapshots;
-    b->context_tokens = MIN(wishes.context_tokens, (b->n_pages - 1) * PAGE_TOKENS);
+    b->context_tokens = MIN(wishes.context_tokens, (n_pages - 1) * round_tokens);
+}
+
+/* The driver has the records of every group's pages, and the counts of each sequence's sampler. */
+static struct cache_room cache_costs(const struct model *m, const struct device *device)
+{
+    const uint64_t n_groups = m->place.rank == 0 ? (uint64_t)m->layout.dp : 0;
+    struct cache_room room = {0};
+    room.costs[COST_PAGE] =
+        budget_page_bytes(m, device, &m->place) + n_groups * m->layout.cp * PAGE_RECORD_BYTES;
+    room.costs[COST_SNAPSHOT] = budget_slot_bytes(m, &m->place);
+    room.costs[COST_SEQUENCE] = room.costs[COST_SNAPSHOT] + n_groups * m->vocab_size * sizeof(int32_t);
+    return room;
+}
+
+/* How the ranks fare with one size of step. */
+struct survey {
+    bool is_roomy; /* a step gets at most half of what the weights leave */
+    int fullest_rank;
+    uint64_t most_bytes;  /* that it needs at the least */
+    uint64_t tower_bytes; /* the least that a rank with a tower has beyond its needs */
+};
+
+static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, struct model *m,
+                                  const struct device *device, struct budget_wishes wishes)
+{
+    struct survey s = {.is_roomy = true, .tower_bytes = UINT64_MAX};
+    for (int rank = layout_ranks(&b->layout) - 1; rank >= 0; rank--) {
+        model_take_place(m, rank);
+        const struct rank_needs needs = budget_measure(b, m, device);
+        struct cache_room *room = &rooms[rank];
+        *room = cache_costs(m, device);
+        const uint64_t besides =
+            wishes.reserved_bytes + (rank ? 0 : wishes.driver_bytes) + needs.working_bytes;
+        const uint64_t fixed = besides + MIN(needs.weight_bytes, UINT64_MAX / 2);
+        const uint64_t least = fixed + room->costs[COST_SEQUENCE] + LEAST_PAGES * room->costs[COST_PAGE] +
+                               (has_tower(m) ? pictures_least_bytes(m->vision, device) : 0);
+        room->spare_bytes = wishes.memory_bytes - fixed;
+        s.is_roomy &= least + needs.working_bytes <= wishes.memory_bytes;
+        if (has_tower(m))
+            s.tower_bytes = MIN(s.tower_bytes, wishes.memory_bytes - least);
+        if (least >= s.most_bytes) {
+            s.most_bytes = least;
+            s.fullest_rank = rank;
+            b->fullest = needs;
+        }
+    }
+    return s;
+}
+
+static bool does_not_fit(const struct budget *b, struct survey s, uint64_t memory_bytes, struct error *err)
+{
+    char who[32] = "the model";
+    if (layout_ranks(&b->layout) > 1)
+        snprintf(who, sizeof who, "rank %d", s.fullest_rank);
+    return error_set(
+        err, ERR_NO_ROOM, "%s needs %s of memory (%s of weights and %s to run them), but has only %s", who,
+        format_bytes(s.most_bytes).text, format_bytes(b->fullest.weight_bytes).text,
+        format_bytes(s.most_bytes - b->fullest.weight_bytes).text, format_bytes(memory_bytes).text);
+}
+
+static void set_pictures_aside(struct budget *b, struct cache_room *rooms, const struct model *m,
+                               const struct device *device, uint64_t further_bytes,
+                               struct budget_wishes wishes)
+{
+    pictures_divide(b, m->vision, device, further_bytes, wishes);
+    for (int rank = 0; rank < layout_ranks(&b->layout); rank++) {
+        const struct place place = layout_place(&b->layout, rank);
+        if (place_has_tower(&place))
+            rooms[rank].spare_bytes -= b->picture_bytes;
+    }
 }
 
 bool budget_plan(struct budget *out, struct model *m, const struct device *device,
                  struct budget_wishes wishes, struct error *err)
 {
-    *out = (struct budget){0};
-    struct backend *counter = count_backend_new(device);
-    weights_load(&m->weights, counter, err);
-    out->weight_bytes = count_weight_bytes(counter);
-    measure_cache(out, m, device);
-    if (wishes.uses_disk)
+    *out = (struct budget){.layout = m->layout,
+                           .page_bytes = budget_page_bytes(m, device, NULL),
+                           .slot_bytes = budget_slot_bytes(m, NULL)};
+    if (wishes.uses_disk || wishes.hands_over)
         out->transfer_bytes = out->slot_bytes + MAX(out->page_bytes, TRANSFER_PAGES_BYTES);
+    out->disk_batch_bytes = wishes.uses_disk ? out->transfer_bytes : 0;
+    out->handover_bytes = wishes.hands_over ? 2 * out->transfer_bytes : 0;
 
-    /* A step gets at most half of what the weights leave, if a shorter one will do. */
-    uint64_t spare_bytes = wishes.memory_bytes - MIN(wishes.memory_bytes, wishes.reserved_bytes);
-    spare_bytes -= MIN(spare_bytes, out->weight_bytes);
-    const uint64_t least_bytes =
-        least_cache_bytes(out, m->vocab_size) + (m->vision ? pictures_least_bytes(m->vision, device) : 0);
+    struct cache_room *rooms = xcalloc((size_t)layout_ranks(&m->layout), sizeof *rooms);
+    struct survey s;
     for (;; wishes.step_tokens = MAX(MIN_STEP_TOKENS, wishes.step_tokens / 2)) {
-        measure_step(out, m, counter, wishes);
-        if (2 * out->working_bytes + least_bytes <= spare_bytes || wishes.step_tokens <= MIN_STEP_TOKENS)
+        set_step_limits(out, m, wishes);
+        s = survey_ranks(out, rooms, m, device, wishes);
+        if (s.is_roomy || wishes.step_tokens <= MIN_STEP_TOKENS)
             break;
     }
-    backend_close(counter);
-    if (out->working_bytes + least_bytes > spare_bytes)
-        return does_not_fit(out, least_bytes, wishes, err);
-    spare_bytes -= out->working_bytes;
-    if (m->vision)
-        pictures_divide(out, m->vision, device, (spare_bytes - least_bytes) / 4, wishes);
-    budget_divide(out, m->vocab_size, spare_bytes - out->picture_bytes, wishes);
-    return true;
+    const bool fits = s.most_bytes <= wishes.memory_bytes || does_not_fit(out, s, wishes.memory_bytes, err);
+    if (fits && m->vision)
+        set_pictures_aside(out, rooms, m, device, s.tower_bytes / 4, wishes);
+    if (fits)
+        budget_divide(out, rooms, wishes);
+    free(rooms);
+    return fits;
 }

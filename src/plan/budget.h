@@ -1,7 +1,8 @@
 /* The memory budget: what a model needs on a device, and how much cache the rest will hold.
  *
  * No size here is a formula of the model's. They come from running its real forward pass, at the largest
- * step, on the back end that only counts. */
+ * step, on the back end that only counts. Each rank is counted in its own place, and all must agree on the
+ * numbers of pages and slots, so the tightest decides. Counts are for each data group. */
 #pragma once
 
 #include "backend/backend.h"
@@ -24,13 +25,15 @@ enum { MAX_PASS_TILES = 32 };
 size_t pass_input_bytes(struct pass_limits limits, const struct vision *v);
 
 struct budget_wishes {
-    uint64_t memory_bytes;   /* for everything */
-    uint64_t reserved_bytes; /* of that, for what is not the model's */
+    uint64_t memory_bytes;   /* for everything, on each rank */
+    uint64_t reserved_bytes; /* of that, on each, for what is not the model's */
+    uint64_t driver_bytes;   /* likewise, and only on rank 0 */
     int context_tokens;      /* at most */
     int step_tokens;         /* at most */
     int n_sequences;         /* at most, running at once */
     bool keeps_prefixes;     /* of many conversations, and not only of those that run */
     bool uses_disk;          /* for prefixes */
+    bool hands_over;         /* prompts' caches, to or from another engine */
     int picture_patches;     /* at most, in one picture */
     int cache_tokens;        /* at most, in all pages; 0 for no wish */
     uint64_t snapshot_bytes; /* likewise, in the slots beyond one for each sequence */
@@ -39,15 +42,23 @@ struct budget_wishes {
 /* The most that the engine's own records take, for each page. */
 enum { PAGE_RECORD_BYTES = 1024 };
 
-struct budget {
-    struct step_limits step;
+/* What one rank needs besides its cache. */
+struct rank_needs {
     struct stream_sizes stream;
     uint64_t weight_bytes;
-    uint64_t working_bytes;  /* the stream's, the step's inputs and logits, and two transfers */
-    uint64_t transfer_bytes; /* of one batch on its way to or from the disk */
-    uint64_t page_bytes, slot_bytes;
-    int n_pages, n_slots;
-    int context_tokens; /* the longest sequence, which leaves one page to copy from */
+    uint64_t working_bytes; /* the stream's, the steps' inputs and logits, and transfers */
+};
+
+struct budget {
+    struct layout layout;
+    struct step_limits step;
+    struct rank_needs fullest;
+    uint64_t transfer_bytes;         /* of one batch on its way to or from the disk, or another engine */
+    uint64_t disk_batch_bytes;       /* that, or 0 without a disk */
+    uint64_t handover_bytes;         /* for all parcels at one time: at least twice the largest */
+    uint64_t page_bytes, slot_bytes; /* of a whole one, however ranks share it */
+    int n_pages, n_slots;            /* each rank of a context group has an equal share of the pages */
+    int context_tokens;              /* the longest sequence, which leaves one page to copy from */
 
     /* These are zero without a tower. */
     struct pass_limits pass;
@@ -61,9 +72,24 @@ struct budget {
 bool budget_plan(struct budget *out, struct model *m, const struct device *device,
                  struct budget_wishes wishes, struct error *err);
 
-/* Its last part, for a budget that has its step and its sizes. Of what one short sequence leaves, further
- * sequences get at most a quarter, snapshots a quarter of the remainder, and pages the rest. */
-void budget_divide(struct budget *b, int vocab_size, uint64_t cache_bytes, struct budget_wishes wishes);
+/* A rank's part of a page or of a slot; or the whole, without a place. */
+uint64_t budget_page_bytes(const struct model *m, const struct device *device, const struct place *place);
+uint64_t budget_slot_bytes(const struct model *m, const struct place *place);
+
+/* For the model's present place. This loads its handles too. */
+struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device);
+
+enum cache_thing { COST_PAGE, COST_SNAPSHOT, COST_SEQUENCE /* with its slot */, CACHE_THINGS };
+
+/* A rank's memory for the cache, and the bytes that one more of each thing takes there. */
+struct cache_room {
+    uint64_t spare_bytes, costs[CACHE_THINGS];
+};
+
+/* The last part of planning, for a budget that has its step and its sizes, and a room for each rank. Of what
+ * one short sequence leaves, further sequences get at most a quarter, snapshots a quarter of the remainder,
+ * and pages the rest. */
+void budget_divide(struct budget *b, struct cache_room *rooms, struct budget_wishes wishes);
 
 /* The tensors through which steps reach the device. */
 struct step_tensors {
@@ -72,6 +98,6 @@ struct step_tensors {
     struct vision_batch pictures;
 };
 
-/* Allocates all that a budget covers, besides the weights and the stream. */
+/* Allocates all that a budget covers in the model's present place, besides the weights and the stream. */
 bool budget_allocate(const struct budget *b, struct model *m, struct backend *backend,
                      struct step_tensors *step, struct error *err);

@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "base/units.h"
 #include "engine/device.h"
+#include "request/layout_options.h"
 #include "request/media/media.h"
 #include "request/request.h"
 
@@ -17,7 +18,8 @@ enum {
     DEFAULT_QUEUE = 256,
     MAX_QUEUE = 1 << 14,
     MAX_THREADS = 1 << 10,
-    MARGIN_BYTES = 32 << 20, /* for stacks, requests, and the rounding of huge pages */
+    MARGIN_BYTES = 32 << 20,       /* for stacks, requests, and the rounding of huge pages */
+    RANK_PROCESS_BYTES = 32 << 20, /* for MPI, and a rank's own copy of the tables */
     LEAST_IMAGE_BYTES = 8 << 20,
     MOST_IMAGE_BYTES = 3 << 29, /* by default: a 108-megapixel photo passes, even as a progressive JPEG */
 };
@@ -37,6 +39,9 @@ struct service_options service_options_read(const struct json_fields *f)
     o.device.quantization =
         json_field_choice(f, "quantize", QUANTIZE_NONE, (const char *const[]){"none", "q8", "q4", NULL});
     o.device.n_threads = (int)json_field_int(f, "threads", machine_cores(""), 1, MAX_THREADS);
+    o.layout = layout_read(f);
+    o.engine.chooses_threads = !json_member(f->object, "threads");
+    o.engine.rank_timeout_s = json_field_number(f, "rank_timeout", 20, 0.5, 86400);
     o.revision = json_field_string(f, "revision", NULL);
     o.random_weights = json_field_bool(f, "random_weights", false);
     o.memory_bytes = json_field_size(f, "memory", 0);
@@ -116,10 +121,10 @@ static bool plan_with_images(struct service *s, const struct service_options *o,
     const bool takes_images = s->media->takes_images;
     const uint64_t share = MIN(s->memory_bytes / (takes_images ? 5 : 64), MOST_IMAGE_BYTES);
     const uint64_t least = o->image_bytes ? o->image_bytes : MIN(share, LEAST_IMAGE_BYTES);
-    const uint64_t others = wishes.reserved_bytes;
+    const uint64_t others = wishes.driver_bytes;
     wishes.picture_patches = takes_images ? image_most_patches(&s->media->settings) : 0;
     for (uint64_t size_bytes = o->image_bytes ? least : share;; size_bytes = MAX(size_bytes / 4, least)) {
-        wishes.reserved_bytes = others + size_bytes;
+        wishes.driver_bytes = others + size_bytes;
         media_set_memory(s->media, size_bytes);
         if (budget_plan(&s->budget, s->model, s->device, wishes, err))
             return true;
@@ -128,28 +133,40 @@ static bool plan_with_images(struct service *s, const struct service_options *o,
     }
 }
 
-static bool plan_memory(struct service *s, const struct service_options *o, struct error *err)
+static bool plan_memory(struct service *s, const struct service_options *o, uint64_t spare, struct error *err)
 {
     const uint64_t in_use = process_memory();
-    const uint64_t spare = machine_spare_memory("");
-    s->memory_bytes = o->memory_bytes ? o->memory_bytes : in_use + spare - spare / 16;
+    const bool is_alone = layout_ranks(&o->layout) == 1;
+    s->memory_bytes = o->memory_bytes ? o->memory_bytes : (is_alone ? in_use : 0) + spare - spare / 16;
     const int longest = s->model->context_tokens;
     if (o->context_tokens > longest)
         return error_set(err, ERR_USAGE, "--max-context is %d, but the model's context is %d tokens",
                          o->context_tokens, longest);
-    const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
-                                         /* The system's page tables grow with what is mapped. */
-                                         .reserved_bytes = in_use + o->caller_bytes +
-                                                           engine_own_bytes(o->engine) + MARGIN_BYTES +
-                                                           s->memory_bytes / 256,
-                                         .context_tokens = o->context_tokens ? o->context_tokens : longest,
-                                         .step_tokens = o->step_tokens,
-                                         .n_sequences = o->n_sequences,
-                                         .keeps_prefixes = o->keeps_prefixes,
-                                         .uses_disk = o->engine.cache_dir != NULL,
-                                         .cache_tokens = o->cache_tokens,
-                                         .snapshot_bytes = o->snapshot_bytes};
+    const struct budget_wishes wishes = {
+        .memory_bytes = s->memory_bytes,
+        /* The system's page tables grow with what is mapped. */
+        .reserved_bytes = MARGIN_BYTES + (is_alone ? 0 : RANK_PROCESS_BYTES) + s->memory_bytes / 256,
+        .driver_bytes = in_use + o->caller_bytes + engine_own_bytes(o->engine),
+        .context_tokens = o->context_tokens ? o->context_tokens : longest,
+        .step_tokens = o->step_tokens,
+        .n_sequences = o->n_sequences,
+        .keeps_prefixes = o->keeps_prefixes,
+        .uses_disk = o->engine.cache_dir != NULL,
+        .hands_over = o->engine.hands_over,
+        .cache_tokens = o->cache_tokens,
+        .snapshot_bytes = o->snapshot_bytes};
     return plan_with_images(s, o, wishes, err);
+}
+
+/* Ranks may differ in their threads, so the plan is for the most. */
+static struct device *open_device(const struct service_options *o, uint64_t *spare_bytes, struct error *err)
+{
+    struct device_options options = o->device;
+    int n_threads;
+    if (!device_survey(layout_ranks(&o->layout), &n_threads, spare_bytes, err))
+        return NULL;
+    options.n_threads = o->engine.chooses_threads ? n_threads : options.n_threads;
+    return device_new(options, err);
 }
 
 static struct service *open_folder(const char *folder, const struct service_options *options,
@@ -161,16 +178,18 @@ static struct service *open_folder(const char *folder, const struct service_opti
     struct service *s = xcalloc(1, sizeof *s);
     s->engine_options = options->engine;
     s->engine_options.cache_dir = options->engine.cache_dir ? xstrdup(options->engine.cache_dir) : NULL;
-    s->device = device_new(options->device, err);
-    s->model = s->device ? model_open(folder, model_options, err) : NULL;
-    const bool ok = s->model && read_generation_config(s, folder, err);
+    uint64_t spare_bytes = 0;
+    const bool ok = (s->model = model_open(folder, model_options, err)) &&
+                    model_divide(s->model, &options->layout, device_ranks_given(), err) &&
+                    (s->device = open_device(options, &spare_bytes, err)) &&
+                    read_generation_config(s, folder, err);
     if (ok)
         s->media = media_new(folder, s->model->vision, s->model->no_vision);
     if (ok && !options->ids_only) {
         open_text(s, folder);
         s->reads_bytes = options->random_weights && !s->tokenizer && s->tokenizer_error.code == ERR_NOT_FOUND;
     }
-    if (ok && plan_memory(s, options, err))
+    if (ok && plan_memory(s, options, spare_bytes, err))
         return s;
     service_close(s);
     return NULL;
@@ -200,7 +219,7 @@ static const char *remedy_for_memory(const char *folder, struct service_options 
     }
     if (options.memory_bytes && could_run(folder, unlimited, &ignored))
         return "raise --memory, or leave it out";
-    return "choose a smaller model, or a machine with more memory";
+    return "choose a smaller model, or more machines, or one with more memory";
 }
 
 static void add_remedy(const char *folder, const struct service_options *options, struct error *err)
@@ -223,10 +242,12 @@ static bool check_config(const char *model, const struct service_options *option
 
 struct service *service_open(const char *model, const struct service_options *options, struct error *err)
 {
-    const uint64_t within_reach = process_memory() + machine_spare_memory("");
+    const int n_local_ranks = device_ranks_given() ? 1 : layout_ranks(&options->layout);
+    const uint64_t within_reach = (process_memory() + machine_spare_memory("")) / (uint64_t)n_local_ranks;
     if (options->memory_bytes > within_reach)
-        log_warning("--memory is %s, but this machine can spare only %s",
-                    format_bytes(options->memory_bytes).text, format_bytes(within_reach).text);
+        log_warning("--memory is %s, but this machine can spare only %s%s",
+                    format_bytes(options->memory_bytes).text, format_bytes(within_reach).text,
+                    n_local_ranks > 1 ? " for each rank" : "");
     if (!options->random_weights && !file_exists(model) && !check_config(model, options, err))
         return NULL;
     const enum model_files files = !options->random_weights ? FILES_WEIGHTS

@@ -11,12 +11,13 @@
 
 struct service_options {
     struct device_options device;
+    struct layout layout;
     const char *revision;
     bool random_weights;
     bool with_files;       /* memory is set aside for reading images and PDFs */
     bool with_images;      /* the vision tower is loaded, if there is one */
     bool ids_only;         /* nothing but config.json and the weights is fetched or read */
-    uint64_t memory_bytes; /* 0 for most of what the machine can spare */
+    uint64_t memory_bytes; /* for each rank; 0 for most of its share of what is spare */
     uint64_t image_bytes;  /* of that, for decoding images and for open PDFs; 0 for a share of it */
     int context_tokens;    /* 0 for the model's */
     int step_tokens, n_sequences;
@@ -45,7 +46,7 @@ struct service {
     struct model *model;
     struct device *device;
     struct budget budget;
-    uint64_t memory_bytes;
+    uint64_t memory_bytes;    /* for each rank */
     struct sampling sampling; /* what a request gets unless it says otherwise */
     bool sampling_is_advised; /* by the model's makers */
 

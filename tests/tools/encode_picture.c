@@ -56,7 +56,7 @@ int main(int argc, char **argv)
                                          .picture_patches = n_patches};
     struct budget budget;
     require(device && budget_plan(&budget, m, device, wishes, &failure));
-    struct runner *runner = runner_open(m, device, &budget, &failure);
+    struct runner *runner = runner_open(m, device, &budget, NULL, &failure);
     require(runner != NULL);
 
     struct id_list pages = {0};

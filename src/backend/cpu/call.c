@@ -14,6 +14,14 @@ void *call_take(struct call *call, size_t count, size_t size_bytes)
     return call->workspace + offset;
 }
 
+struct tensor call_take_tensor(struct call *call, int n_rows, int width)
+{
+    return (struct tensor){.memory = call_take(call, (size_t)n_rows * width, sizeof(float)),
+                           .stride = (size_t)width,
+                           .n_rows = n_rows,
+                           .width = width};
+}
+
 struct worker_areas call_take_each(struct call *call, size_t count, size_t size_bytes)
 {
     const size_t stride_bytes = ROUND_UP(count * size_bytes, CACHE_LINE_BYTES);

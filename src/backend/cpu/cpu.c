@@ -12,6 +12,11 @@ static cpu_operator *const operators[OP_KINDS] = {
     [OP_UPLOAD] = cpu_upload,
     [OP_DOWNLOAD] = cpu_download,
     [OP_COPY] = cpu_copy,
+    [OP_ALL_REDUCE] = cpu_all_reduce,
+    [OP_ALL_GATHER] = cpu_all_gather,
+    [OP_ALL_TO_ALL] = cpu_all_to_all,
+    [OP_SEND] = cpu_send,
+    [OP_RECEIVE] = cpu_receive,
     [OP_EMBED] = cpu_embed,
     [OP_GELU] = cpu_gelu,
     [OP_ADD] = cpu_add,
@@ -27,7 +32,11 @@ static cpu_operator *const operators[OP_KINDS] = {
     [OP_ROPE] = cpu_rope,
     [OP_CACHE_WRITE] = cpu_cache_write,
     [OP_INDEX_TOPK] = cpu_index_topk,
+    [OP_INDEX_CANDIDATES] = cpu_index_candidates,
+    [OP_MERGE_CANDIDATES] = cpu_merge_candidates,
     [OP_ATTENTION] = cpu_attention,
+    [OP_PARTIAL_ATTENTION] = cpu_partial_attention,
+    [OP_MERGE_ATTENTION] = cpu_merge_attention,
     [OP_ROUTE] = cpu_route,
     [OP_EXPERTS] = cpu_experts,
 };
@@ -42,6 +51,7 @@ struct mapping {
 struct cpu_backend {
     struct backend backend;
     struct pool *pool;
+    struct fabric *fabric;
     struct mapping *mappings;
     size_t n_mappings, mappings_capacity;
     struct mapping slab; /* what is left of the mapping that small weights are cut from */
@@ -108,8 +118,10 @@ static size_t workspace_bytes(const struct device *device, enum op_kind kind, co
 
 static void queue(struct stream *s, enum op_kind kind, const void *op)
 {
+    const struct cpu_backend *cpu = (const struct cpu_backend *)s->backend;
     struct call call = {.device = (const struct cpu_device *)s->backend->device,
-                        .pool = ((struct cpu_backend *)s->backend)->pool,
+                        .pool = cpu->pool,
+                        .fabric = cpu->fabric,
                         .workspace = (char *)s->workspace,
                         .size_bytes = s->sizes.workspace_bytes};
     operators[kind](&call, op);
@@ -139,7 +151,7 @@ static void close_cpu(struct backend *b)
     free(cpu);
 }
 
-static struct backend *open_cpu(const struct device *device, struct error *err)
+static struct backend *open_cpu(const struct device *device, struct fabric *fabric, struct error *err)
 {
     struct pool *pool = pool_new(device->options.n_threads, err);
     if (!pool)
@@ -147,6 +159,7 @@ static struct backend *open_cpu(const struct device *device, struct error *err)
     struct cpu_backend *cpu = xcalloc(1, sizeof *cpu);
     cpu->backend = (struct backend){device, allocate, add_weight, queue, place_fence, wait_for, close_cpu};
     cpu->pool = pool;
+    cpu->fabric = fabric;
     return &cpu->backend;
 }
 

@@ -2,7 +2,7 @@
  *
  * A task takes a block of rows, which share the keys that they read, and one range of the history. With
  * few rows the ranges are many, so one long sequence still uses every core. Each row then merges the
- * candidates of its ranges. */
+ * candidates of its ranges, and in the same way those of several ranks. */
 #include <limits.h>
 
 #include "backend/cpu/key_tiles.h"
@@ -15,15 +15,15 @@ struct index_job {
     const struct cpu_device *device;
     struct row_block *blocks;
     int *first_list; /* for each block: the number of rows in the blocks before it */
-    int n_blocks, n_ranges;
+    int k, n_blocks, n_ranges;
+    bool is_partial;
     ranked *candidates; /* [row][range][k], padded with zeros, which rank below any score */
     struct worker_areas queries, tops;
 };
 
 static ranked *candidates_of(const struct index_job *job, size_t block, int row, size_t range)
 {
-    return job->candidates +
-           ((size_t)(job->first_list[block] + row) * job->n_ranges + range) * job->op->selection.width;
+    return job->candidates + ((size_t)(job->first_list[block] + row) * job->n_ranges + range) * job->k;
 }
 
 static void scan_range(const void *argument, size_t task, int worker)
@@ -33,7 +33,7 @@ static void scan_range(const void *argument, size_t task, int worker)
     const struct row_block *block = &job->blocks[task / job->n_ranges];
     const size_t range = task % job->n_ranges;
     const int n_heads = op->weights.width;
-    const int k = op->selection.width;
+    const int k = job->k;
 
     const struct queries q =
         queries_start(job->device, area_of(job->queries, worker), BLOCK_ROWS * n_heads, op->keys.width);
@@ -46,11 +46,11 @@ static void scan_range(const void *argument, size_t task, int worker)
                         f32_row(op->queries, block->first_row + row) + (size_t)head * q.width, 1);
     }
 
-    const int position = row_position(block->sequence, block->first_row);
-    const int n_keys = position + block->n_rows;
+    const int n_keys = row_places(op->batch, *block, block->n_rows - 1);
     const size_t n_tiles = CEIL_DIV((size_t)n_keys, TILE_KEYS);
     for (size_t t = n_tiles * range / job->n_ranges; t < n_tiles * (range + 1) / job->n_ranges; t++) {
         const int first = (int)t * TILE_KEYS;
+        const int position = context_position(op->batch->context, first);
         struct key_tile tile;
         tile_gather(&tile, op->keys, op->batch, block->sequence, NULL, first, MIN(TILE_KEYS, n_keys - first));
         queries_score(&q, 0, block->n_rows * n_heads, &tile);
@@ -58,8 +58,9 @@ static void scan_range(const void *argument, size_t task, int worker)
             float scores[TILE_KEYS];
             q.vector->index_scores(scores, q.scores + (size_t)row * n_heads * TILE_KEYS,
                                    f32_row(op->weights, block->first_row + row), n_heads);
-            for (int key = 0; key < MIN(TILE_KEYS, position + row + 1 - first); key++)
-                running_top_offer(&tops[row], rank(scores[key], first + key));
+            const int n_visible = MIN(TILE_KEYS, row_places(op->batch, *block, row) - first);
+            for (int key = 0; key < n_visible; key++)
+                running_top_offer(&tops[row], rank(scores[key], position + key));
         }
     }
 
@@ -71,33 +72,51 @@ static void scan_range(const void *argument, size_t task, int worker)
     }
 }
 
+/* Leaves the best k of n first, or all of them and then zeros. */
+static void keep_best(ranked *list, size_t n, int k)
+{
+    int count = 0;
+    for (size_t i = 0; i < n; i++)
+        if (list[i])
+            list[count++] = list[i];
+    if (count > k)
+        select_best(list, count, k);
+    else
+        memset(list + count, 0, (k - count) * sizeof *list);
+}
+
+static void list_own_places(int32_t *selection, ranked *best, int k, struct rank_group context)
+{
+    int count = 0;
+    for (int i = 0; i < k; i++)
+        if (context_has(context, ranked_index(best[i])))
+            best[count++] = best[i];
+    sort_by_index(best, count);
+    for (int i = 0; i < k; i++)
+        selection[i] = i < count ? context_places_before(context, ranked_index(best[i])) : -1;
+}
+
 static void merge_block(const void *argument, size_t block, int worker)
 {
     (void)worker;
     const struct index_job *job = argument;
-    const int k = job->op->selection.width;
     for (int row = 0; row < job->blocks[block].n_rows; row++) {
         ranked *list = candidates_of(job, block, row, 0);
-        int count = 0;
-        for (size_t i = 0; i < (size_t)job->n_ranges * k; i++)
-            if (list[i])
-                list[count++] = list[i];
-        if (count > k)
-            select_best(list, count, k);
-        sort_by_index(list, k);
+        keep_best(list, (size_t)job->n_ranges * job->k, job->k);
         int32_t *selection = i32_row(job->op->selection, job->blocks[block].first_row + row);
-        for (int i = 0; i < k; i++)
-            selection[i] = ranked_index(list[i]);
+        if (job->is_partial)
+            memcpy(selection, list, job->k * sizeof *list);
+        else
+            list_own_places(selection, list, job->k, job->op->batch->context);
     }
 }
 
-void cpu_index_topk(struct call *call, const void *record)
+static void run_indexer(struct call *call, const struct index_topk_op *op, bool is_partial)
 {
-    const struct index_topk_op *op = record;
     const size_t n_rows = (size_t)op->selection.n_rows;
-    const size_t k = (size_t)op->selection.width;
+    const size_t k = (size_t)op->selection.width / (is_partial ? 2 : 1);
     const int wanted_tasks = call_workers(call) * TASKS_PER_WORKER;
-    struct index_job job = {.op = op, .device = call->device};
+    struct index_job job = {.op = op, .device = call->device, .k = (int)k, .is_partial = is_partial};
     job.blocks = call_take(call, n_rows, sizeof *job.blocks);
     job.first_list = call_take(call, n_rows, sizeof *job.first_list);
     job.candidates = call_take(call, (n_rows + (size_t)wanted_tasks * BLOCK_ROWS) * k, sizeof(ranked));
@@ -115,4 +134,33 @@ void cpu_index_topk(struct call *call, const void *record)
     job.n_ranges = CEIL_DIV(wanted_tasks, job.n_blocks);
     pool_run(call->pool, (size_t)job.n_blocks * job.n_ranges, scan_range, &job);
     pool_run(call->pool, (size_t)job.n_blocks, merge_block, &job);
+}
+
+void cpu_index_topk(struct call *call, const void *op)
+{
+    run_indexer(call, op, false);
+}
+
+void cpu_index_candidates(struct call *call, const void *op)
+{
+    run_indexer(call, op, true);
+}
+
+static void merge_ranks(const struct row_job *job, int row, int worker)
+{
+    const struct merge_candidates_op *op = job->op;
+    const int k = op->selection.width;
+    if (row_position(batch_sequence_of_row(op->batch, row), row) < k)
+        return;
+    ranked *list = area_of(*(const struct worker_areas *)job->extra, worker);
+    memcpy(list, i32_row(op->candidates, row), row_bytes(op->candidates));
+    keep_best(list, row_bytes(op->candidates) / sizeof *list, k);
+    list_own_places(i32_row(op->selection, row), list, k, op->batch->context);
+}
+
+void cpu_merge_candidates(struct call *call, const void *op)
+{
+    const struct tensor candidates = ((const struct merge_candidates_op *)op)->candidates;
+    const struct worker_areas lists = call_take_each(call, row_bytes(candidates), 1);
+    call_each_row(call, merge_ranks, op, &lists, candidates.n_rows, (size_t)candidates.width * 8);
 }

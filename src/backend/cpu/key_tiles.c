@@ -14,13 +14,13 @@ int list_row_blocks(struct row_block *blocks, const struct batch *batch, int fro
 }
 
 void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch *batch,
-                 const struct batch_sequence *sequence, const int32_t *positions, int first, int n)
+                 const struct batch_sequence *sequence, const int32_t *places, int first, int n)
 {
     tile->n_rows = n;
     tile->type = cache.type;
-    if (positions) {
+    if (places) {
         for (int i = 0; i < n; i++)
-            tile->rows[i] = cache_row(cache, batch, sequence, positions[first + i]);
+            tile->rows[i] = cache_row(cache, batch, sequence, places[first + i]);
         return;
     }
     const char *start = cache_row(cache, batch, sequence, first);

@@ -15,9 +15,15 @@ struct row_block {
 /* Cuts the rows whose positions are in [from, to) into blocks, and returns their number. */
 int list_row_blocks(struct row_block *blocks, const struct batch *batch, int from, int to, int block_rows);
 
-/* The cache rows of `n` positions: those in `positions`, or else those from `first` on. */
+/* How many of this rank's keys a block's row sees. */
+static inline int row_places(const struct batch *batch, struct row_block block, int row)
+{
+    return context_places_before(batch->context, row_position(block.sequence, block.first_row + row) + 1);
+}
+
+/* The cache rows of `n` places: those in `places`, or else those from `first` on. */
 void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch *batch,
-                 const struct batch_sequence *sequence, const int32_t *positions, int first, int n);
+                 const struct batch_sequence *sequence, const int32_t *places, int first, int n);
 
 /* Queries as the f32 kernel wants them, and room for their scores against a tile. */
 struct queries {

@@ -1,11 +1,6 @@
 /* Operators that only move values. */
 #include "backend/cpu/operators.h"
 
-static size_t row_bytes(struct tensor t)
-{
-    return (size_t)t.width * dtype_bytes(t.type);
-}
-
 static void upload_row(const struct row_job *job, int row, int worker)
 {
     (void)worker;
@@ -53,11 +48,14 @@ struct embedding {
 
 static void look_up(float *y, const struct embed_op *op, enum panel_format format, int id)
 {
-    if (id < 0)
+    const int row = id - op->first_id;
+    if (id < 0 && tensor_exists(op->features))
         memcpy(y, f32_row(op->features, (size_t)(-1 - id)), row_bytes(op->y));
+    else if (row < 0 || row >= op->table->n_outputs)
+        memset(y, 0, row_bytes(op->y));
     else
-        panel_unpack_output(y, format, weight_panel(format, op->table, 0, id / PANEL_OUTPUTS),
-                            id % PANEL_OUTPUTS, op->y.width);
+        panel_unpack_output(y, format, weight_panel(format, op->table, 0, row / PANEL_OUTPUTS),
+                            row % PANEL_OUTPUTS, op->y.width);
 }
 
 static void embed_row(const struct row_job *job, int row, int worker)
@@ -91,7 +89,10 @@ static void cache_write_row(const struct row_job *job, int row, int worker)
     (void)worker;
     const struct cache_write_op *op = job->op;
     const struct batch_sequence *sequence = batch_sequence_of_row(op->batch, row);
-    void *to = cache_row(op->cache, op->batch, sequence, row_position(sequence, row));
+    const int position = row_position(sequence, row);
+    if (!context_has(op->batch->context, position))
+        return;
+    void *to = cache_row(op->cache, op->batch, sequence, context_places_before(op->batch->context, position));
     if (op->cache.type == DTYPE_F16)
         job->vector->narrow_to_f16(to, f32_row(op->x, row), op->x.width);
     else

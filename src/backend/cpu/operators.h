@@ -24,15 +24,18 @@ struct cpu_weight {
 struct call {
     const struct cpu_device *device;
     struct pool *pool; /* NULL while measuring */
+    struct fabric *fabric;
     char *workspace;
     size_t used_bytes, size_bytes;
 };
 
 typedef void cpu_operator(struct call *call, const void *op);
 
-cpu_operator cpu_upload, cpu_download, cpu_copy, cpu_embed, cpu_gelu, cpu_add, cpu_sigmoid_gate, cpu_norm,
-    cpu_residual_mix, cpu_linear, cpu_gated_linear, cpu_head_linear, cpu_short_conv, cpu_kda, cpu_rope_angles,
-    cpu_rope, cpu_cache_write, cpu_index_topk, cpu_attention, cpu_route, cpu_experts;
+cpu_operator cpu_upload, cpu_download, cpu_copy, cpu_all_reduce, cpu_all_gather, cpu_all_to_all, cpu_send,
+    cpu_receive, cpu_embed, cpu_gelu, cpu_add, cpu_sigmoid_gate, cpu_norm, cpu_residual_mix, cpu_linear,
+    cpu_gated_linear, cpu_head_linear, cpu_short_conv, cpu_kda, cpu_rope_angles, cpu_rope, cpu_cache_write,
+    cpu_index_topk, cpu_index_candidates, cpu_merge_candidates, cpu_attention, cpu_partial_attention,
+    cpu_merge_attention, cpu_route, cpu_experts;
 
 static inline bool call_is_measuring(const struct call *call)
 {
@@ -45,6 +48,9 @@ static inline int call_workers(const struct call *call)
 }
 
 void *call_take(struct call *call, size_t count, size_t size_bytes);
+
+/* An f32 tensor without gaps. */
+struct tensor call_take_tensor(struct call *call, int n_rows, int width);
 
 /* An area for each worker. */
 struct worker_areas {
@@ -107,6 +113,11 @@ static inline void *row_address(struct tensor t, size_t row)
     return (char *)t.memory + t.offset_bytes + row * t.stride * dtype_bytes(t.type);
 }
 
+static inline size_t row_bytes(struct tensor t)
+{
+    return (size_t)t.width * dtype_bytes(t.type);
+}
+
 static inline float *f32_row(struct tensor t, size_t row)
 {
     return row_address(t, row);
@@ -130,8 +141,8 @@ static inline int row_position(const struct batch_sequence *sequence, int row)
 }
 
 static inline void *cache_row(struct tensor cache, const struct batch *batch,
-                              const struct batch_sequence *sequence, int position)
+                              const struct batch_sequence *sequence, int place)
 {
-    const size_t page = (size_t)i32_row(batch->pages, 0)[sequence->first_page + position / PAGE_TOKENS];
-    return row_address(cache, page * PAGE_TOKENS + position % PAGE_TOKENS);
+    const size_t page = (size_t)i32_row(batch->pages, 0)[sequence->first_page + place / PAGE_TOKENS];
+    return row_address(cache, page * PAGE_TOKENS + place % PAGE_TOKENS);
 }

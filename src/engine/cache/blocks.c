@@ -2,32 +2,42 @@
 
 #include "base/alloc.h"
 
-void blocks_init(struct block_pool *pool, int n_pages)
+void blocks_init(struct block_pool *pool, int n_pages, int n_lanes)
 {
     *pool = (struct block_pool){.blocks = xcalloc((size_t)n_pages, sizeof *pool->blocks),
                                 .n_blocks = n_pages,
+                                .lanes = xcalloc((size_t)n_lanes, sizeof *pool->lanes),
+                                .n_lanes = n_lanes,
                                 .buckets = xcalloc((size_t)n_pages, sizeof *pool->buckets)};
-    TAILQ_INIT(&pool->free);
+    for (int lane = 0; lane < n_lanes; lane++)
+        TAILQ_INIT(&pool->lanes[lane].free);
     TAILQ_INIT(&pool->idle);
 }
 
 void blocks_free(struct block_pool *pool)
 {
     free(pool->blocks);
+    free(pool->lanes);
     free(pool->buckets);
 }
 
-struct block *block_take(struct block_pool *pool)
+static struct lane *lane_of(const struct block_pool *pool, const struct block *b)
 {
-    struct block *b = TAILQ_FIRST(&pool->free);
+    return &pool->lanes[page_lane(block_page(pool, b), pool->n_lanes)];
+}
+
+struct block *block_take(struct block_pool *pool, int lane)
+{
+    struct lane *own = &pool->lanes[lane];
+    struct block *b = TAILQ_FIRST(&own->free);
     if (b)
-        TAILQ_REMOVE(&pool->free, b, unheld);
-    else if (pool->n_touched < pool->n_blocks)
-        b = &pool->blocks[pool->n_touched++];
+        TAILQ_REMOVE(&own->free, b, unheld);
+    else if (own->n_touched < pool->n_blocks / pool->n_lanes)
+        b = &pool->blocks[own->n_touched++ * pool->n_lanes + lane];
     else
         return NULL;
     *b = (struct block){.n_holders = 1, .has_writer = true};
-    pool->n_held++;
+    own->n_held++;
     return b;
 }
 
@@ -36,8 +46,8 @@ void block_hold(struct block_pool *pool, struct block *b)
     if (b->n_holders++)
         return;
     TAILQ_REMOVE(&pool->idle, b, unheld);
-    pool->n_idle--;
-    pool->n_held++;
+    lane_of(pool, b)->n_idle--;
+    lane_of(pool, b)->n_held++;
 }
 
 void block_let_go(struct block_pool *pool, struct block *b)
@@ -45,13 +55,14 @@ void block_let_go(struct block_pool *pool, struct block *b)
     assert(b->n_holders > 0);
     if (--b->n_holders)
         return;
-    pool->n_held--;
+    struct lane *lane = lane_of(pool, b);
+    lane->n_held--;
     if (b->findable) {
         TAILQ_INSERT_TAIL(&pool->idle, b, unheld);
-        pool->n_idle++;
+        lane->n_idle++;
     } else {
         assert(LIST_EMPTY(&b->snapshots) && !b->awaits_saving);
-        TAILQ_INSERT_HEAD(&pool->free, b, unheld);
+        TAILQ_INSERT_HEAD(&lane->free, b, unheld);
     }
 }
 

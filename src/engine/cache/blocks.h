@@ -4,7 +4,7 @@
  *
  * Blocks with one origin are the known ways on from that prefix, so together they form a tree. Rows that
  * a block has never change, but one holder may add more. The pool deals in page numbers; the back end owns
- * the bytes. */
+ * the bytes. Pages lie in lanes, one for each rank of a context group. */
 #pragma once
 
 #include <sys/queue.h>
@@ -26,13 +26,18 @@ struct block {
 
 struct block_pool {
     struct block *blocks;
-    int n_blocks, n_held, n_idle;
-    int n_touched; /* pages from here on have never been used, and so cost no memory */
+    int n_blocks;
+    struct lane {
+        int n_held, n_idle;
+        int n_touched; /* its pages from here on have never been used, and so cost no memory */
+        TAILQ_HEAD(, block) free;
+    } * lanes;
+    int n_lanes;
     LIST_HEAD(block_list, block) * buckets;
-    TAILQ_HEAD(, block) free, idle; /* the idle are in order of release */
+    TAILQ_HEAD(, block) idle; /* in order of release */
 };
 
-void blocks_init(struct block_pool *pool, int n_pages);
+void blocks_init(struct block_pool *pool, int n_pages, int n_lanes);
 void blocks_free(struct block_pool *pool);
 
 static inline int32_t block_page(const struct block_pool *pool, const struct block *b)
@@ -40,8 +45,8 @@ static inline int32_t block_page(const struct block_pool *pool, const struct blo
     return (int32_t)(b - pool->blocks);
 }
 
-/* An empty block, held once. NULL if none is free. */
-struct block *block_take(struct block_pool *pool);
+/* An empty block, held once. NULL if that lane has none free. */
+struct block *block_take(struct block_pool *pool, int lane);
 void block_hold(struct block_pool *pool, struct block *b);
 
 /* Once nobody holds it, it is idle if it is findable, and else free. */

@@ -2,10 +2,10 @@
 
 #include "base/alloc.h"
 
-void cache_init(struct prefix_cache *c, int n_pages, int n_slots)
+void cache_init(struct prefix_cache *c, int n_pages, int n_lanes, int n_slots)
 {
     *c = (struct prefix_cache){.slots = {xcalloc((size_t)n_slots, sizeof *c->slots.slots), n_slots}};
-    blocks_init(&c->pages, n_pages);
+    blocks_init(&c->pages, n_pages, n_lanes);
     TAILQ_INIT(&c->saving);
 }
 
@@ -175,6 +175,14 @@ int cache_find(struct prefix_cache *c, struct lease *lease, const struct cache_k
     return found.n_known;
 }
 
+int cache_usable_length(const struct prefix_cache *c, const struct cache_key *root, const int32_t *ids, int n)
+{
+    struct lease trial = {.root = *root};
+    const int length = follow(c, &trial, ids, n).n_usable;
+    id_list_free(&trial.pages);
+    return length;
+}
+
 void cache_find_pages(struct prefix_cache *c, struct lease *lease, const struct cache_key *root,
                       const int32_t *ids, int n)
 {
@@ -194,16 +202,24 @@ void cache_admit(struct prefix_cache *c, const struct lease *lease)
 
 /* Growing. */
 
-int lease_pages_lacking(const struct lease *lease, int n_tokens)
+int cache_pages_left(const struct prefix_cache *c, const struct lease *lease, int n_tokens)
 {
-    return MAX(0, CEIL_DIV(n_tokens, PAGE_TOKENS) - (int)lease->pages.count);
+    const int n_lanes = c->pages.n_lanes;
+    const int n_held = (int)lease->pages.count;
+    const int n_wanted = MAX(n_held, CEIL_DIV(n_tokens, PAGE_TOKENS));
+    int least = INT32_MAX;
+    for (int lane = 0; lane < n_lanes; lane++) {
+        const int n_lacking = CEIL_DIV(n_wanted - lane, n_lanes) - CEIL_DIV(n_held - lane, n_lanes);
+        least = MIN(least, c->pages.n_blocks / n_lanes - c->pages.lanes[lane].n_held - n_lacking);
+    }
+    return least;
 }
 
 void cache_reserve(struct prefix_cache *c, struct lease *lease, int n_tokens)
 {
-    assert(lease_pages_lacking(lease, n_tokens) <= cache_spare_pages(c));
-    while (lease_pages_lacking(lease, n_tokens)) {
-        const struct block *b = block_take(&c->pages);
+    assert(cache_pages_left(c, lease, n_tokens) >= 0);
+    while ((int)lease->pages.count < CEIL_DIV(n_tokens, PAGE_TOKENS)) {
+        const struct block *b = block_take(&c->pages, (int)lease->pages.count % c->pages.n_lanes);
         if (b)
             id_list_add(&lease->pages, block_page(&c->pages, b));
         else

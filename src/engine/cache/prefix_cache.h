@@ -6,7 +6,8 @@
  *
  *     cache_find -> cache_admit -> (cache_reserve, cache_take_slot, a step, cache_commit)... -> cache_release
  *
- * It touches no device. One thread uses it, and only between steps. */
+ * It touches no device, and one thread uses it. A step may be committed as soon as it is planned, since all
+ * that could read or overwrite its results is ordered after it. */
 #pragma once
 
 #include "base/buffer.h"
@@ -40,7 +41,7 @@ struct lease {
     struct snapshot *source, *own;
 };
 
-void cache_init(struct prefix_cache *c, int n_pages, int n_slots);
+void cache_init(struct prefix_cache *c, int n_pages, int n_lanes, int n_slots);
 void cache_free(struct prefix_cache *c);
 
 static inline bool cache_has_state(const struct prefix_cache *c)
@@ -48,18 +49,16 @@ static inline bool cache_has_state(const struct prefix_cache *c)
     return c->slots.n_slots > 0;
 }
 
-/* Pages that are free or can be evicted. */
-static inline int cache_spare_pages(const struct prefix_cache *c)
-{
-    return c->pages.n_blocks - c->pages.n_held;
-}
-
 /* Starts a lease on the longest prefix of `ids` that can be continued. Returns how far they agree with any
  * cached sequence, which may be further. */
 int cache_find(struct prefix_cache *c, struct lease *lease, const struct cache_key *root, const int32_t *ids,
                int n);
 
-/* The same for whole pages, with no regard to state: the caller will bring that. */
+/* The length of the prefix that cache_find would give. */
+int cache_usable_length(const struct prefix_cache *c, const struct cache_key *root, const int32_t *ids,
+                        int n);
+
+/* As cache_find for whole pages, with no regard to state: the caller will bring that. */
 void cache_find_pages(struct prefix_cache *c, struct lease *lease, const struct cache_key *root,
                       const int32_t *ids, int n);
 
@@ -69,10 +68,11 @@ const struct cache_key *cache_next_origin(const struct prefix_cache *c, const st
 /* Counts a lease as really used, which ages all other snapshots. */
 void cache_admit(struct prefix_cache *c, const struct lease *lease);
 
-/* The further pages that a lease needs, to hold so many tokens. */
-int lease_pages_lacking(const struct lease *lease, int n_tokens);
+/* The pages that could still be had, free or by eviction, in the tightest lane, once the lease held so many
+ * tokens. It is below zero if the lease cannot. */
+int cache_pages_left(const struct prefix_cache *c, const struct lease *lease, int n_tokens);
 
-/* Takes them, evicting if it must. They must be spare. */
+/* Takes the lease's pages, evicting if it must. */
 void cache_reserve(struct prefix_cache *c, struct lease *lease, int n_tokens);
 
 /* Finds a slot for the next step to write. Fails only while other sequences read all the snapshots. */

@@ -15,13 +15,19 @@ enum {
     WARNING_INTERVAL_S = 60,
 };
 
+struct client {
+    struct archive *archive;
+    struct cache_port *port;
+};
+
 struct archive {
     struct catalog catalog;
     int folder;
     struct porter *writer, *reader;
     const struct lease *reading_for;
-    struct prefix_cache *cache;
-    struct runner *runner;
+    struct client *clients;
+    int n_clients;
+    struct receipt exports; /* into the writer's next batch */
     size_t row_bytes, slot_bytes;
     uint64_t limit_bytes, n_errors;
     double warned_s;
@@ -99,15 +105,29 @@ static void collect_writes(struct archive *a, bool wait)
         shrink_to(a, a->catalog.size_bytes - MIN(a->catalog.size_bytes, refused_bytes), NULL);
 }
 
+/* Once the ranks have filled the batch. */
+static void send_writes(struct archive *a, bool wait)
+{
+    struct porter *p = a->writer;
+    struct team *team = a->n_clients ? a->clients->port->team : NULL;
+    if (p->is_sent || (team && !wait && !team_is_done(team, &a->exports)))
+        return;
+    if (team && !team_wait(team, &a->exports, &p->failure))
+        for (struct disk_task *t = p->tasks; t < p->tasks + p->n_tasks; t++)
+            t->failed = t->action == DISK_WRITE;
+    porter_send(p);
+}
+
 static void flush_writes(struct archive *a)
 {
-    porter_send(a->writer);
+    send_writes(a, true);
     collect_writes(a, true);
 }
 
 static void save_item(void *context, struct cache_item item)
 {
-    struct archive *a = context;
+    const struct client *client = context;
+    struct archive *a = client->archive;
     const struct block *b = item.block;
     const struct entry_id id = {b->origin, key_of_tokens(&b->origin, b->tokens, item.n_tokens), item.n_tokens,
                                 item.slot != NO_SLOT};
@@ -123,30 +143,24 @@ static void save_item(void *context, struct cache_item item)
         catalog_remove(&a->catalog, r);
         return;
     }
-    char *payload = porter_add(a->writer, DISK_WRITE, &id, size_bytes);
-    struct error failure;
-    if (runner_export(a->runner, (struct cache_span){CACHE_PAGED, item.page, id.n_tokens}, payload,
-                      &failure) &&
-        (!id.has_state || runner_export(a->runner, (struct cache_span){CACHE_STATE, item.slot, 1},
-                                        payload + id.n_tokens * a->row_bytes, &failure)))
-        return;
-    a->writer->n_tasks--;
-    catalog_remove(&a->catalog, r);
-    note_failure(a, &failure);
+    port_export(client->port, item, porter_add(a->writer, DISK_WRITE, &id, size_bytes), &a->exports);
 }
 
-static bool save_next(struct archive *a)
+static bool save_next(struct archive *a, struct prefix_cache *cache)
 {
     return porter_has_room(a->writer, payload_bytes(a, PAGE_TOKENS, false)) &&
-           cache_save_next(a->cache, porter_has_room(a->writer, payload_bytes(a, PAGE_TOKENS, true)));
+           cache_save_next(cache, porter_has_room(a->writer, payload_bytes(a, PAGE_TOKENS, true)));
 }
 
 void archive_save(struct archive *a)
 {
     collect_writes(a, false);
-    while (save_next(a)) {
+    for (bool any = true; any;) {
+        any = false;
+        for (int i = 0; i < a->n_clients; i++)
+            any |= save_next(a, a->clients[i].port->cache);
     }
-    porter_send(a->writer);
+    send_writes(a, false);
 }
 
 /* Reading. */
@@ -187,9 +201,10 @@ static struct record *next_in_chain(const struct archive *a, struct entry_id *id
 }
 
 /* Fails if the next entry has been evicted since it was found. */
-static bool request_entries(struct archive *a, const struct lease *lease, const int32_t *ids, int length)
+static bool request_entries(struct archive *a, const struct prefix_cache *cache, const struct lease *lease,
+                            const int32_t *ids, int length)
 {
-    struct entry_id id = {.key = *cache_next_origin(a->cache, lease)};
+    struct entry_id id = {.key = *cache_next_origin(cache, lease)};
     for (int position = lease->n_tokens; position < length; position += PAGE_TOKENS) {
         struct record *r = next_in_chain(a, &id, ids, position, length);
         const size_t size_bytes = payload_bytes(a, id.n_tokens, id.has_state);
@@ -209,10 +224,11 @@ static bool request_entries(struct archive *a, const struct lease *lease, const 
 }
 
 /* What follows a bad entry must be computed again, and may be as bad, so it is all written afresh. */
-static void delete_rest_of_chain(struct archive *a, const struct lease *lease, const int32_t *ids, int length)
+static void delete_rest_of_chain(struct archive *a, const struct prefix_cache *cache,
+                                 const struct lease *lease, const int32_t *ids, int length)
 {
     collect_writes(a, true);
-    struct entry_id id = {.key = *cache_next_origin(a->cache, lease)};
+    struct entry_id id = {.key = *cache_next_origin(cache, lease)};
     for (int position = lease->n_tokens; position < length; position += PAGE_TOKENS) {
         struct record *r = next_in_chain(a, &id, ids, position, length);
         if (r)
@@ -220,28 +236,13 @@ static void delete_rest_of_chain(struct archive *a, const struct lease *lease, c
     }
 }
 
-static bool import_entry(struct archive *a, struct lease *lease, const int32_t *ids,
-                         const struct disk_task *t, struct error *err)
-{
-    const int n = t->id.n_tokens;
-    const int32_t page = lease->pages.ids[lease->n_tokens / PAGE_TOKENS];
-    if (!runner_import(a->runner, (struct cache_span){CACHE_PAGED, page, n}, t->payload, err) ||
-        (t->id.has_state &&
-         !runner_import(a->runner,
-                        (struct cache_span){CACHE_STATE, snapshot_slot(&a->cache->slots, lease->own), 1},
-                        t->payload + n * a->row_bytes, err)))
-        return false;
-    cache_commit(a->cache, lease, ids, lease->n_tokens + n);
-    if (t->id.has_state)
-        cache_snapshot(a->cache, lease, SNAPSHOT_TIP);
-    return true;
-}
-
-static bool import_entries(struct archive *a, struct lease *lease, const int32_t *ids)
+static bool import_entries(struct archive *a, struct cache_port *port, struct lease *lease,
+                           const int32_t *ids)
 {
     struct porter *p = a->reader;
     for (const struct disk_task *t = p->tasks; t < p->tasks + p->n_tasks; t++) {
-        if (t->failed || (t->action == DISK_READ && !import_entry(a, lease, ids, t, &p->failure))) {
+        const struct arrival arrival = {ids, t->id.n_tokens, t->id.has_state, SNAPSHOT_TIP, t->payload};
+        if (t->failed || (t->action == DISK_READ && !port_import(port, lease, arrival, &p->failure))) {
             note_failure(a, &p->failure);
             return false;
         }
@@ -249,18 +250,22 @@ static bool import_entries(struct archive *a, struct lease *lease, const int32_t
     return true;
 }
 
-bool archive_restore(struct archive *a, struct lease *lease, const int32_t *ids, int length)
+bool archive_restore(struct archive *a, struct cache_port *port, struct lease *lease, const int32_t *ids,
+                     int length)
 {
     collect_writes(a, false);
-    if (porter_is_back(a->reader, false) && (a->reading_for == lease || !a->reading_for)) {
-        const bool ok = !a->reading_for || import_entries(a, lease, ids);
+    if (porter_is_back(a->reader, false) && (a->reading_for == lease || !a->reading_for) &&
+        port_is_clear(port)) {
+        const bool ok = !a->reading_for || import_entries(a, port, lease, ids);
         porter_clear(a->reader);
+        a->reader->wake(a->reader->context); /* another lease may have been waiting for the reader */
         if (!ok) {
-            delete_rest_of_chain(a, lease, ids, length);
+            delete_rest_of_chain(a, port->cache, lease, ids, length);
             return false;
         }
     }
-    return a->reader->is_sent || lease->n_tokens == length || request_entries(a, lease, ids, length);
+    return a->reader->is_sent || lease->n_tokens == length ||
+           request_entries(a, port->cache, lease, ids, length);
 }
 
 void archive_abandon(struct archive *a, const struct lease *lease)
@@ -276,6 +281,7 @@ static void release(struct archive *a)
     porter_free(a->reader);
     porter_free(a->writer);
     catalog_free(&a->catalog);
+    free(a->clients);
     if (a->folder >= 0)
         close(a->folder);
     free(a);
@@ -286,6 +292,7 @@ struct archive *archive_open(const struct engine_options *options, const struct 
 {
     struct archive *a = xmalloc(sizeof *a);
     *a = (struct archive){.folder = folder_open(options->cache_dir, err),
+                          .clients = xcalloc((size_t)budget->layout.dp, sizeof *a->clients),
                           .row_bytes = budget->page_bytes / PAGE_TOKENS,
                           .slot_bytes = budget->slot_bytes,
                           .limit_bytes = options->cache_dir_bytes};
@@ -304,20 +311,20 @@ struct archive *archive_open(const struct engine_options *options, const struct 
     return a;
 }
 
-void archive_attach(struct archive *a, struct prefix_cache *cache, struct runner *runner)
+void archive_attach(struct archive *a, struct cache_port *port)
 {
-    a->cache = cache;
-    a->runner = runner;
-    cache->save = save_item;
-    cache->save_context = a;
+    a->clients[a->n_clients] = (struct client){a, port};
+    port->cache->save = save_item;
+    port->cache->save_context = &a->clients[a->n_clients++];
 }
 
 void archive_close(struct archive *a)
 {
     if (!a)
         return;
-    while (a->cache && cache_save_next(a->cache, true)) {
-    }
+    for (int i = 0; i < a->n_clients; i++)
+        while (cache_save_next(a->clients[i].port->cache, true)) {
+        }
     flush_writes(a);
     release(a);
 }

@@ -38,7 +38,8 @@ static void *carry(void *argument)
         if (!has_batch)
             return NULL;
         for (struct disk_task *t = p->tasks; t < p->tasks + p->n_tasks; t++)
-            t->failed = !perform(p->folder, t, p->failure.code ? &(struct error){0} : &p->failure);
+            t->failed =
+                t->failed || !perform(p->folder, t, p->failure.code ? &(struct error){0} : &p->failure);
         pthread_mutex_lock(&p->lock);
         p->is_away = false;
         pthread_cond_broadcast(&p->changed);

@@ -14,7 +14,7 @@ struct disk_task {
     struct entry_id id;
     char *payload;
     size_t size_bytes;
-    bool failed;
+    bool failed; /* if it is set beforehand, the task is skipped */
 };
 
 struct porter {

@@ -9,9 +9,10 @@ enum {
 };
 static const double FIRST_FLOPS_PER_S = 1e10; /* a slow machine's */
 
-void encoder_init(struct encoder *e, const struct vision *v, const struct budget *budget)
+void encoder_init(struct encoder *e, const struct vision *v, const struct budget *budget, struct team *team,
+                  int group)
 {
-    *e = (struct encoder){.vision = v, .pass = pass_new(budget->pass, v)};
+    *e = (struct encoder){.vision = v, .team = team, .group = group, .pass = pass_new(budget->pass, v)};
     for (size_t kind = 0; kind < COUNT_OF(e->flops_per_s); kind++)
         e->flops_per_s[kind] = FIRST_FLOPS_PER_S;
 }
@@ -73,8 +74,7 @@ static void add_tile(struct encoder *e, struct filling *f, struct encoding *p)
         p->load.source->cut(p->load.source, p->view, p->n_done, n, patches);
 }
 
-static void run_pass(struct encoder *e, struct gallery *g, struct runner *runner, struct encoding *lead,
-                     double seconds)
+static void run_pass(struct encoder *e, struct gallery *g, struct encoding *lead, double seconds)
 {
     const double started_s = clock_seconds();
     double *flops_per_s = &e->flops_per_s[vision_stage_kind(e->vision, lead->stage)];
@@ -86,7 +86,9 @@ static void run_pass(struct encoder *e, struct gallery *g, struct runner *runner
             add_tile(e, &f, p);
 
     struct error failure;
-    const bool ok = runner_encode(runner, e->pass, &failure);
+    struct receipt receipt = {0};
+    team_encode(e->team, e->group, e->pass, &receipt);
+    const bool ok = team_wait(e->team, &receipt, &failure);
     const bool is_last = e->pass->stage == vision_stages(e->vision) - 1;
     for (int i = 0; i < f.count; i++) {
         struct encoding *p = f.pictures[i];
@@ -103,7 +105,7 @@ static void run_pass(struct encoder *e, struct gallery *g, struct runner *runner
     *flops_per_s = MIN(rate, (*flops_per_s + rate) / 2);
 }
 
-bool encoder_work(struct encoder *e, struct gallery *g, struct runner *runner, double allowance_s)
+bool encoder_work(struct encoder *e, struct gallery *g, double allowance_s)
 {
     const double end_s = clock_seconds() + allowance_s;
     const uint64_t pictures_before = e->total_pictures;
@@ -115,7 +117,7 @@ bool encoder_work(struct encoder *e, struct gallery *g, struct runner *runner, d
         /* The last of the allowance would buy only a small, wasteful pass. */
         if (!lead || (any && left_s < allowance_s / 3))
             break;
-        run_pass(e, g, runner, lead, left_s);
+        run_pass(e, g, lead, left_s);
         any = true;
     }
     return any;

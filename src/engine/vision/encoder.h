@@ -5,18 +5,21 @@
  * ever. */
 #pragma once
 
-#include "engine/runner.h"
+#include "engine/team/team.h"
 #include "engine/vision/gallery.h"
 
 struct encoder {
     const struct vision *vision;
+    struct team *team;
+    int group; /* whose tower it uses */
     struct pass *pass;
     double flops_per_s[STAGE_PROJECT + 1]; /* of recent passes, for each kind of stage */
     uint64_t total_passes, total_pictures;
 };
 
-void encoder_init(struct encoder *e, const struct vision *v, const struct budget *budget);
+void encoder_init(struct encoder *e, const struct vision *v, const struct budget *budget, struct team *team,
+                  int group);
 void encoder_free(struct encoder *e);
 
 /* Returns whether anything happened. */
-bool encoder_work(struct encoder *e, struct gallery *g, struct runner *runner, double allowance_s);
+bool encoder_work(struct encoder *e, struct gallery *g, double allowance_s);

@@ -16,12 +16,8 @@ static void list_pages(struct id_list *list, int count)
         id_list_add(list, count);
 }
 
-struct gallery *gallery_new(const struct budget *budget, void (*wake)(void *context), void *context,
-                            struct error *err)
+struct gallery *gallery_new(const struct budget *budget, struct loader *loader)
 {
-    struct loader *loader = loader_new(wake, context, err);
-    if (!loader)
-        return NULL;
     struct gallery *g = xmalloc(sizeof *g);
     *g = (struct gallery){.loader = loader, .n_feature_pages = budget->n_feature_pages};
     TAILQ_INIT(&g->held);
@@ -60,7 +56,6 @@ void gallery_free(struct gallery *g)
     if (!g)
         return;
     assert(TAILQ_EMPTY(&g->held));
-    loader_free(g->loader);
     for (struct encoding *e = TAILQ_FIRST(&g->idle), *next; e; e = next) {
         next = TAILQ_NEXT(e, link);
         evict(g, e);

@@ -36,9 +36,9 @@ struct gallery {
     int n_held_feature_pages, n_feature_pages;
 };
 
-struct gallery *gallery_new(const struct budget *budget, void (*wake)(void *context), void *context,
-                            struct error *err);
-void gallery_free(struct gallery *g); /* nothing may be held */
+/* Galleries may share a loader. */
+struct gallery *gallery_new(const struct budget *budget, struct loader *loader);
+void gallery_free(struct gallery *g); /* after its loader; nothing may be held */
 
 /* NULL if the features that others hold leave no room. */
 struct encoding *gallery_hold(struct gallery *g, const struct cache_key *tenant,

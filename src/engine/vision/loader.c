@@ -66,6 +66,8 @@ struct loader *loader_new(void (*wake)(void *context), void *context, struct err
 
 void loader_free(struct loader *l)
 {
+    if (!l)
+        return;
     pthread_mutex_lock(&l->lock);
     l->is_closing = true;
     pthread_cond_signal(&l->changed);

@@ -23,6 +23,12 @@ struct pass_lists pass_lists(const struct pass *pass)
     return l;
 }
 
+size_t pass_bytes(const struct pass *pass)
+{
+    const size_t n_values = pass->stage == 0 ? (size_t)pass->count.n_rows * pass->patch_width : 0;
+    return (size_t)((const char *)(pass_lists(pass).patches + n_values) - (const char *)pass);
+}
+
 void pass_begin(struct pass *pass, int stage)
 {
     pass->count = (struct pass_limits){0};

@@ -19,6 +19,7 @@ struct pass_lists {
 
 struct pass *pass_new(struct pass_limits limits, const struct vision *v); /* release it with free() */
 struct pass_lists pass_lists(const struct pass *pass);
+size_t pass_bytes(const struct pass *pass); /* from its start to the end of what its stage reads */
 void pass_begin(struct pass *pass, int stage);
 
 /* Patches [first, first + n) of a picture. In the last stage they are counted token by token, and make whole

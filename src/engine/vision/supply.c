@@ -45,7 +45,7 @@ static bool hold_next(struct scheduler *s, struct sequence *q)
 static bool wants_another(const struct sequence *q)
 {
     const struct picture *pictures = q->job->pictures;
-    if (q->stored_length || q->end_held == q->job->n_pictures ||
+    if (q->stored_length || q->is_over || q->end_held == q->job->n_pictures ||
         q->end_held - q->first_held == LOOKAHEAD_PICTURES)
         return false;
     int n_patches = 0;
@@ -68,7 +68,7 @@ void supply_pictures(struct scheduler *s)
         next = TAILQ_NEXT(q, link);
         release_those_behind(s, q);
         const struct error *failure = find_failure(q);
-        if (failure && !sequence_fail(q, failure))
+        if (failure && !q->is_over && !sequence_fail(q, failure))
             seats_retire(s, q, RELEASE_KEEP);
     }
     /* Nobody looks ahead, or is served out of turn, while an earlier sequence has no picture to go on with.
@@ -89,14 +89,14 @@ int supply_ready_rows(const struct sequence *q)
     return i < q->job->n_pictures ? MAX(0, q->job->pictures[i].position - q->lease.n_tokens) : INT_MAX;
 }
 
-void supply_features(const struct sequence *q, struct step *step)
+void supply_features(const struct sequence *q, int n_rows, struct step *step)
 {
     const int first = q->lease.n_tokens;
-    const int first_row = step->count.n_rows - q->n_rows;
+    const int first_row = step->count.n_rows - n_rows;
     for (int i = q->first_held; i < q->end_held; i++) {
         const struct picture *p = &q->job->pictures[i];
         const int32_t *pages = q->encodings[i]->feature_pages.ids;
-        for (int at = MAX(first, p->position); at < MIN(first + q->n_rows, p->position + p->n_tokens); at++) {
+        for (int at = MAX(first, p->position); at < MIN(first + n_rows, p->position + p->n_tokens); at++) {
             const int token = at - p->position;
             step_use_feature(step, first_row + at - first,
                              pages[token / PAGE_TOKENS] * PAGE_TOKENS + token % PAGE_TOKENS);

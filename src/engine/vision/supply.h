@@ -13,6 +13,6 @@ void supply_pictures(struct scheduler *s);
 int supply_ready_rows(const struct sequence *q);
 
 /* Points the sequence's rows of a step, which are its last, at their features. */
-void supply_features(const struct sequence *q, struct step *step);
+void supply_features(const struct sequence *q, int n_rows, struct step *step);
 
 void supply_release(struct scheduler *s, struct sequence *q);

@@ -13,32 +13,37 @@ void kda_describe(struct kimi *k, int layer)
     struct weight_table *t = &m->weights;
     struct kda *w = &k->layers[layer].kda;
     const int width = c->n_heads * c->head_width;
+    const struct cut heads = by_heads(c->n_heads);
 
     for (int i = 0; i < 3; i++) {
         struct kda_channel *channel = &w->channels[i];
-        weights_add_projection(t, &channel->projection, names[i][0], width, m->width, false);
+        weights_add_linear(
+            t, (struct linear_spec){&channel->projection, names[i][0], width, m->width, .outputs = heads});
         weights_add(t, (struct weight_spec){&channel->taps, names[i][1], c->n_taps, width, WEIGHT_VECTOR,
-                                            .transform = TRANSPOSED});
-        model_add_cache(m,
-                        (struct cache_part){CACHE_STATE, layer, (c->n_taps - 1) * width, &channel->history});
+                                            .transform = TRANSPOSED, .inputs = heads});
+        model_add_cache(
+            m, (struct cache_part){CACHE_STATE, layer, c->n_taps - 1, width, &channel->history, heads});
     }
     if (c->full_rank_gate) {
-        weights_add_projection(t, &w->gate, "g_proj", width, m->width, false);
+        weights_add_linear(t, (struct linear_spec){&w->gate, "g_proj", width, m->width, .outputs = heads});
     } else {
         weights_add_projection(t, &w->gate_down, "g_a_proj", c->head_width, m->width, false);
-        weights_add_projection(t, &w->gate, "g_b_proj", width, c->head_width, false);
+        weights_add_linear(
+            t, (struct linear_spec){&w->gate, "g_b_proj", width, c->head_width, .outputs = heads});
     }
     /* An error in the decay or in beta stays in the state. */
     weights_add_matrix(t, &w->decay_down.matrix, "f_a_proj", c->head_width, m->width, WEIGHT_PRECISE);
-    weights_add_matrix(t, &w->beta.matrix, "b_proj", c->n_heads, m->width, WEIGHT_PRECISE);
-    weights_add_matrix(t, &w->decay_up.matrix, "f_b_proj", width, c->head_width, WEIGHT_PRECISE);
-    weights_add(t, (struct weight_spec){&w->decay_bias, "dt_bias", 1, width, .use = WEIGHT_VECTOR});
+    weights_add_linear(t, (struct linear_spec){&w->beta, "b_proj", c->n_heads, m->width, .outputs = heads,
+                                               .use = WEIGHT_PRECISE});
+    weights_add_linear(t, (struct linear_spec){&w->decay_up, "f_b_proj", width, c->head_width,
+                                               .outputs = heads, .use = WEIGHT_PRECISE});
+    weights_add(t, (struct weight_spec){&w->decay_bias, "dt_bias", 1, width, WEIGHT_VECTOR, .inputs = heads});
     /* One for each head, though K3 pads it to the length of a head. */
-    weights_add(
-        t, (struct weight_spec){&w->rate, "A_log", 1, c->n_heads, WEIGHT_VECTOR, .transform = EXPONENTIAL});
+    weights_add(t, (struct weight_spec){&w->rate, "A_log", 1, c->n_heads, WEIGHT_VECTOR,
+                                        .transform = EXPONENTIAL, .inputs = heads});
     weights_add_gain(t, &w->gain, "o_norm", c->head_width);
-    weights_add_projection(t, &w->out, "o_proj", m->width, width, false);
-    model_add_cache(m, (struct cache_part){CACHE_STATE, layer, width * c->head_width, &w->state});
+    weights_add_linear(t, (struct linear_spec){&w->out, "o_proj", m->width, width, .inputs = heads});
+    model_add_cache(m, (struct cache_part){CACHE_STATE, layer, 1, width * c->head_width, &w->state, heads});
 }
 
 void kda_forward(struct stream *s, const struct kimi *k, const struct kda *w, const struct batch *batch,
@@ -68,7 +73,7 @@ void kda_forward(struct stream *s, const struct kimi *k, const struct kda *w, co
     op_kda(s, .y = read, .state = w->state, .q = qkv[0], .k = qkv[1], .v = qkv[2],
            .decay = projected(s, decay, w->decay_up), .beta = beta, .decay_bias = w->decay_bias,
            .rate = w->rate, .lower_bound = c->lower_bound, .eps = QK_EPS, .batch = batch);
-    const struct tensor heads = tensor_by_head(read, c->n_heads);
+    const struct tensor heads = tensor_by_head(read, beta.width);
     op_norm(s, .y = heads, .x = heads, .gain = w->gain, .eps = k->model.eps);
     op_sigmoid_gate(s, .y = read, .gate = c->full_rank_gate ? gate : projected(s, gate, w->gate));
     op_project(s, y, read, w->out);

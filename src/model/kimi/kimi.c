@@ -40,12 +40,13 @@ static void attention(struct stream *s, const struct model *m, int layer, const 
         mla_forward(s, k, &w->mla, inputs->batch, y, x);
 }
 
-static void feed_forward(struct stream *s, const struct model *m, int layer, struct tensor y, struct tensor x)
+static void feed_forward(struct stream *s, const struct model *m, int layer, const struct step_inputs *inputs,
+                         struct tensor y, struct tensor x)
 {
     const struct kimi *k = (const struct kimi *)m;
     const struct kimi_layer *w = &k->layers[layer];
     if (w->has_experts)
-        moe_forward(s, k, &w->moe, y, x);
+        moe_forward(s, k, &w->moe, inputs->batch, y, x);
     else
         ffn_forward(s, &w->dense, k->config.activation, y, x);
 }

@@ -87,5 +87,5 @@ void kda_forward(struct stream *s, const struct kimi *k, const struct kda *w, co
                  struct tensor y, struct tensor x);
 void mla_forward(struct stream *s, const struct kimi *k, const struct mla *w, const struct batch *batch,
                  struct tensor y, struct tensor x);
-void moe_forward(struct stream *s, const struct kimi *k, const struct moe *w, struct tensor y,
-                 struct tensor x);
+void moe_forward(struct stream *s, const struct kimi *k, const struct moe *w, const struct batch *batch,
+                 struct tensor y, struct tensor x);

@@ -2,9 +2,12 @@
 
 void ffn_describe(struct weight_table *t, struct ffn *w, int width, int inner_width, bool with_biases)
 {
-    weights_add_projection(t, &w->gate, "gate_proj", inner_width, width, with_biases);
-    weights_add_projection(t, &w->up, "up_proj", inner_width, width, with_biases);
-    weights_add_projection(t, &w->down, "down_proj", width, inner_width, with_biases);
+    weights_add_linear(t, (struct linear_spec){&w->gate, "gate_proj", inner_width, width,
+                                               .outputs = BY_CHANNELS, .with_bias = with_biases});
+    weights_add_linear(t, (struct linear_spec){&w->up, "up_proj", inner_width, width, .outputs = BY_CHANNELS,
+                                               .with_bias = with_biases});
+    weights_add_linear(t, (struct linear_spec){&w->down, "down_proj", width, inner_width,
+                                               .inputs = BY_CHANNELS, .with_bias = with_biases});
 }
 
 void ffn_forward(struct stream *s, const struct ffn *w, struct activation activation, struct tensor y,

@@ -9,6 +9,6 @@ struct ffn {
 
 void ffn_describe(struct weight_table *t, struct ffn *w, int width, int inner_width, bool with_biases);
 
-/* y = down activation(gate x, up x) */
+/* y = down activation(gate x, up x), over this rank's share of the inner width. */
 void ffn_forward(struct stream *s, const struct ffn *w, struct activation activation, struct tensor y,
                  struct tensor x);

@@ -53,18 +53,21 @@ static void describe_layer(struct model *m, int layer, const char *scope)
         weights_add(t, (struct weight_spec){&l->frequencies, "rope", 1, l->head_width / 2, WEIGHT_VECTOR,
                                             .transform = GIVEN, .given = l->rope.frequencies});
     weights_scope(t, "%sself_attn.", scope);
-    weights_add_projection(t, &w->q, "q_proj", q_width, m->width, l->attention_biases);
-    weights_add_matrix(t, &w->k.matrix, "k_proj", kv_width, m->width, WEIGHT_SENSITIVE);
-    weights_add_matrix(t, &w->v.matrix, "v_proj", kv_width, m->width, WEIGHT_SENSITIVE);
-    if (l->attention_biases) {
-        weights_add_bias(t, &w->k.bias, "k_proj", kv_width);
-        weights_add_bias(t, &w->v.bias, "v_proj", kv_width);
-    }
-    weights_add_projection(t, &w->out, "o_proj", m->width, q_width, l->attention_biases);
+    const struct cut heads = by_heads(l->n_heads);
+    const struct cut key_heads = {CUT_KEY_HEADS, l->n_heads, l->n_kv_heads};
+    const bool biased = l->attention_biases;
+    weights_add_linear(
+        t, (struct linear_spec){&w->q, "q_proj", q_width, m->width, .outputs = heads, .with_bias = biased});
+    weights_add_linear(t, (struct linear_spec){&w->k, "k_proj", kv_width, m->width, .outputs = key_heads,
+                                               .use = WEIGHT_SENSITIVE, .with_bias = biased});
+    weights_add_linear(t, (struct linear_spec){&w->v, "v_proj", kv_width, m->width, .outputs = key_heads,
+                                               .use = WEIGHT_SENSITIVE, .with_bias = biased});
+    weights_add_linear(
+        t, (struct linear_spec){&w->out, "o_proj", m->width, q_width, .inputs = heads, .with_bias = biased});
     weights_scope(t, "%smlp.", scope);
     ffn_describe(t, &w->ffn, m->width, l->inner_width, l->ffn_biases);
-    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, kv_width, &w->keys});
-    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, kv_width, &w->values});
+    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->keys, key_heads});
+    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->values, key_heads});
 }
 
 static void begin_step(struct stream *s, const struct model *m, struct step_inputs *inputs, int n_rows)
@@ -91,14 +94,19 @@ static void attention(struct stream *s, const struct model *m, int layer, const 
     op_cache_write(s, .cache = w->keys, .x = k, .batch = inputs->batch);
     op_cache_write(s, .cache = w->values, .x = v, .batch = inputs->batch);
     const struct tensor heads = scratch_tensor(s, x.n_rows, q.width);
-    op_attention(s, .y = heads, .q = q, .keys = w->keys, .values = w->values, .n_heads = l->n_heads,
-                 .n_kv_heads = l->n_kv_heads, .scale = 1 / sqrtf((float)l->head_width),
+    const struct share shared = context_heads(l->n_heads, &m->place);
+    const int heads_per_key = l->n_heads / l->n_kv_heads;
+    op_attention(s, .y = heads, .q = q, .keys = w->keys, .values = w->values, .n_heads = shared.n,
+                 .n_kv_heads = k.width / l->head_width, .heads_per_key = heads_per_key,
+                 .n_skipped_heads = shared.first % heads_per_key, .scale = 1 / sqrtf((float)l->head_width),
                  .batch = inputs->batch);
     op_project(s, y, heads, w->out);
 }
 
-static void feed_forward(struct stream *s, const struct model *m, int layer, struct tensor y, struct tensor x)
+static void feed_forward(struct stream *s, const struct model *m, int layer, const struct step_inputs *inputs,
+                         struct tensor y, struct tensor x)
 {
+    (void)inputs;
     ffn_forward(s, &((const struct llama *)m)->layers[layer].ffn, (struct activation){0}, y, x);
 }
 

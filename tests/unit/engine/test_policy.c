@@ -8,7 +8,8 @@ static void decodes_go_first_then_the_oldest_prompt_then_the_shortest(void **sta
     (void)state;
     struct claim claims[] = {
         {5000, 5000, false, 0}, {0, 7, false, 0}, {900, 900, false, 0}, {1, 1, true, 0}, {30, 30, false, 0}};
-    policy_share_rows(claims, COUNT_OF(claims), 201, (struct pace){0.01, 0.0001});
+    policy_share_rows(claims, COUNT_OF(claims), policy_micro_batch(201, 1, 0, 0),
+                      (struct pace){0.01, 0.0001});
     const int expected[] = {50, 0, 120, 1, 30};
     for (size_t i = 0; i < COUNT_OF(claims); i++)
         assert_int_equal(claims[i].n_rows, expected[i]);
@@ -17,7 +18,7 @@ static void decodes_go_first_then_the_oldest_prompt_then_the_shortest(void **sta
 static int prompt_rows(struct pace pace, bool beside_decode)
 {
     struct claim claims[] = {{100000, 100000, false, 0}, {1, 1, true, 0}};
-    policy_share_rows(claims, 1 + beside_decode, 512, pace);
+    policy_share_rows(claims, 1 + beside_decode, policy_micro_batch(512, 1, 0, 0), pace);
     return claims[0].n_rows;
 }
 

@@ -47,7 +47,7 @@ static void start_runner(struct fixture *f, struct device_options options)
     f->budget = tiny_budget(f->model, f->device, STEP_TOKENS, LONG_TOKENS, N_TEXTS);
     f->budget.n_pages = N_PAGES;
     f->budget.n_slots = N_SLOTS;
-    assert_ok(f->runner = runner_open(f->model, f->device, &f->budget, &err), &err);
+    assert_ok(f->runner = runner_open(f->model, f->device, &f->budget, NULL, &err), &err);
     f->step = step_new(f->budget.step);
 }
 
@@ -267,9 +267,9 @@ static void places_beyond_4_gib_work_like_low_ones(void **state)
     vast.n_slots = slot + 2;
     runner_close(f->runner);
     struct error err;
-    if (!(f->runner = runner_open(f->model, f->device, &vast, &err))) {
+    if (!(f->runner = runner_open(f->model, f->device, &vast, NULL, &err))) {
         assert_int_equal(err.code, ERR_NO_ROOM);
-        assert_ok(f->runner = runner_open(f->model, f->device, &f->budget, &err), &err);
+        assert_ok(f->runner = runner_open(f->model, f->device, &f->budget, NULL, &err), &err);
         skip(); /* this system does not overcommit memory */
     }
     struct sequence low = {&f->texts[0], 0, {0}, 0};

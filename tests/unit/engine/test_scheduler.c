@@ -161,9 +161,18 @@ static struct toy_job *submit_related(struct simulation *sim, const struct toy_j
     return t;
 }
 
-static void any_traffic_ends_rightly_on_any_pool(void **state)
+static struct budget with_ranks(struct budget b, int n_stages, int n_lanes)
 {
-    (void)state;
+    b.layout.pp = n_stages;
+    b.layout.tp = b.layout.cp = n_lanes;
+    b.n_pages = MAX(2, b.n_pages / n_lanes) * n_lanes;
+    b.step.n_pages = b.step.n_sequences * b.n_pages;
+    b.context_tokens = (b.n_pages - n_lanes) * PAGE_TOKENS;
+    return b;
+}
+
+static void check_random_traffic(int n_stages, int n_lanes)
+{
     uint64_t n_preemptions = 0;
     uint64_t n_cached = 0;
     for (uint64_t seed = 0; seed < 150; seed++) {
@@ -171,8 +180,8 @@ static void any_traffic_ends_rightly_on_any_pool(void **state)
         const int n_seats = 1 + random_below(&r, 6);
         const int n_pages = 2 * n_seats + random_below(&r, 12);
         const int n_slots = seed % 3 ? n_seats + random_below(&r, 3) * random_below(&r, 6) : 0;
-        struct simulation *sim =
-            simulation_new(toy_budget(n_seats, n_pages, n_slots, n_seats + random_below(&r, 130)));
+        struct simulation *sim = simulation_new(with_ranks(
+            toy_budget(n_seats, n_pages, n_slots, n_seats + random_below(&r, 130)), n_stages, n_lanes));
         struct toy_job *jobs[40];
         for (int i = 0; i < (int)COUNT_OF(jobs); i++) {
             jobs[i] = submit_related(
@@ -190,6 +199,48 @@ static void any_traffic_ends_rightly_on_any_pool(void **state)
     assert_true(n_preemptions > 100 && n_cached > 100000);
 }
 
+static void any_traffic_ends_rightly_on_any_pool(void **state)
+{
+    (void)state;
+    check_random_traffic(1, 1);
+}
+
+static void and_with_steps_in_flight_and_pages_in_lanes(void **state)
+{
+    (void)state;
+    check_random_traffic(4, 1);
+    check_random_traffic(1, 3);
+    check_random_traffic(2, 2);
+}
+
+static void one_prompt_fills_a_pipeline(void **state)
+{
+    (void)state;
+    struct simulation *sim = simulation_new(with_ranks(toy_budget(2, 20, 8, 512), 4, 1));
+    struct toy_job *job = submit_random(sim, 500, 1, NULL);
+    simulation_drain(sim);
+    assert_int_equal(sim->most_flying, 4);
+    finish_all(sim, &job, 1);
+}
+
+static void decodes_are_spread_over_the_stages_and_none_is_left_out(void **state)
+{
+    (void)state;
+    struct simulation *sim = simulation_new(with_ranks(toy_budget(12, 100, 40, 512), 3, 1));
+    struct toy_job *jobs[11];
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        jobs[i] = submit_random(sim, 3, 100, NULL);
+    for (int i = 0; i < 200; i++) {
+        simulation_step(sim);
+        if (i >= 10)
+            assert_in_range(sim->step->count.n_rows, 3, 4);
+    }
+    simulation_drain(sim);
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        assert_in_range(jobs[i]->longest_wait_steps, 1, 5);
+    finish_all(sim, jobs, COUNT_OF(jobs));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -202,6 +253,9 @@ int main(void)
         cmocka_unit_test(a_cancelled_prompt_stops_at_once_and_a_retry_goes_on_from_there),
         cmocka_unit_test(a_nan_fails_only_its_own_sequence_and_leaves_nothing_behind),
         cmocka_unit_test(any_traffic_ends_rightly_on_any_pool),
+        cmocka_unit_test(and_with_steps_in_flight_and_pages_in_lanes),
+        cmocka_unit_test(one_prompt_fills_a_pipeline),
+        cmocka_unit_test(decodes_are_spread_over_the_stages_and_none_is_left_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

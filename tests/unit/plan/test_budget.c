@@ -59,10 +59,11 @@ static void a_plan_stays_within_its_memory_and_its_wishes(void **state)
     const uint64_t least = least_memory(f);
     for (uint64_t extra = 0; extra < 1ULL << 44; extra += extra / 3 + 20000) {
         assert_ok(plan(f, least + extra), &f->err);
-        assert_true(b->working_bytes >= b->stream.scratch_bytes + b->stream.workspace_bytes +
-                                            b->step.n_outputs * sizeof(float[TINY_VOCAB]));
-        assert_true(RESERVED_BYTES + b->weight_bytes + b->working_bytes + b->n_pages * b->page_bytes +
-                        b->n_slots * b->slot_bytes <=
+        assert_true(b->fullest.working_bytes >= b->fullest.stream.scratch_bytes +
+                                                    b->fullest.stream.workspace_bytes +
+                                                    b->step.n_outputs * sizeof(float[TINY_VOCAB]));
+        assert_true(RESERVED_BYTES + b->fullest.weight_bytes + b->fullest.working_bytes +
+                        b->n_pages * b->page_bytes + b->n_slots * b->slot_bytes <=
                     least + extra);
         assert_in_range(b->n_pages, 1, INT32_MAX / PAGE_TOKENS);
         assert_in_range(b->context_tokens, 1, MIN(CONTEXT_TOKENS, b->n_pages * PAGE_TOKENS));

@@ -11,7 +11,7 @@ struct rig rig_open(struct device_options options)
     struct error err;
     struct rig rig = {.device = cpu_device_new(options, &err)};
     assert_ok(rig.device, &err);
-    assert_ok(rig.backend = rig.device->open(rig.device, &err), &err);
+    assert_ok(rig.backend = rig.device->open(rig.device, NULL, &err), &err);
     const struct stream_sizes sizes = {STREAM_BYTES, STREAM_BYTES};
     assert_ok(stream_open(&rig.stream, rig.backend, sizes, &err), &err);
     return rig;

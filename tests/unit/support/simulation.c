@@ -26,7 +26,8 @@ void toy_add_random(struct id_list *ids, int n, struct random *random)
 
 struct budget toy_budget(int n_seats, int n_pages, int n_slots, int step_rows)
 {
-    return (struct budget){.step = {step_rows, n_seats, MAX(n_seats, step_rows / 2), n_seats * n_pages},
+    return (struct budget){.layout = ONE_RANK,
+                           .step = {step_rows, n_seats, MAX(n_seats, step_rows / 2), n_seats * n_pages},
                            .page_bytes = 1,
                            .slot_bytes = n_slots > 0,
                            .n_pages = n_pages,
@@ -37,13 +38,13 @@ struct budget toy_budget(int n_seats, int n_pages, int n_slots, int step_rows)
 struct simulation *simulation_new(struct budget budget)
 {
     struct simulation *sim = xmalloc(sizeof *sim);
-    *sim =
-        (struct simulation){.budget = budget,
-                            .step = step_new(budget.step),
-                            .rows = xcalloc((size_t)budget.n_pages * PAGE_TOKENS, sizeof *sim->rows),
-                            .slots = xcalloc((size_t)budget.n_slots, sizeof *sim->slots),
-                            .logits = xcalloc((size_t)budget.step.n_outputs * TOY_VOCAB, sizeof *sim->logits),
-                            .reads_all_rows = true};
+    *sim = (struct simulation){
+        .budget = budget,
+        .step = step_new(budget.step),
+        .rows = xcalloc((size_t)budget.n_pages * PAGE_TOKENS, sizeof *sim->rows),
+        .slots = xcalloc((size_t)budget.n_slots, sizeof *sim->slots),
+        .logits = xcalloc((size_t)budget.layout.pp * budget.step.n_outputs * TOY_VOCAB, sizeof *sim->logits),
+        .reads_all_rows = true};
     scheduler_init(&sim->scheduler, &budget, TOY_VOCAB);
     return sim;
 }
@@ -55,9 +56,12 @@ void simulation_free(struct simulation *sim)
     assert_int_equal(stats.n_held_pages, 0);
     assert_int_equal(stats.n_held_slots, 0);
     const struct block_pool *pool = &sim->scheduler.cache.pages;
-    int n_free = pool->n_blocks - pool->n_touched;
-    for (const struct block *b = TAILQ_FIRST(&pool->free); b; b = TAILQ_NEXT(b, unheld))
-        n_free++;
+    int n_free = pool->n_blocks;
+    for (const struct lane *lane = pool->lanes; lane < pool->lanes + pool->n_lanes; lane++) {
+        n_free -= lane->n_touched;
+        for (const struct block *b = TAILQ_FIRST(&lane->free); b; b = TAILQ_NEXT(b, unheld))
+            n_free++;
+    }
     assert_int_equal(n_free + stats.n_cached_pages, sim->budget.n_pages);
     scheduler_free(&sim->scheduler);
     free(sim->step);
@@ -162,6 +166,7 @@ void toy_job_free(struct toy_job *t)
 static uint32_t *row_at(const struct simulation *sim, const struct batch_sequence *q, int position)
 {
     const size_t page = (size_t)step_pages(sim->step)[q->first_page + position / PAGE_TOKENS];
+    assert_int_equal(page % sim->budget.layout.cp, position / PAGE_TOKENS % sim->budget.layout.cp);
     return &sim->rows[page * PAGE_TOKENS + position % PAGE_TOKENS];
 }
 
@@ -198,7 +203,12 @@ static void run_sequence(struct simulation *sim, const struct batch_sequence *q,
         sim->slots[q->target_slot] = hash;
 }
 
-static void run_step(struct simulation *sim)
+static float *logits_of(const struct simulation *sim, int flight)
+{
+    return sim->logits + (size_t)flight * sim->budget.step.n_outputs * TOY_VOCAB;
+}
+
+static void run_step(struct simulation *sim, float *logits)
 {
     const struct step *step = sim->step;
     for (const struct page_copy *c = step_copies(step); c < step_copies(step) + step->n_copies; c++)
@@ -210,27 +220,42 @@ static void run_step(struct simulation *sim)
         run_sequence(sim, &step_sequences(step)[i], hashes);
     for (size_t i = 0; i < (size_t)step->count.n_outputs; i++) {
         const uint32_t hash = hashes[step_outputs(step)[i]];
-        memset(sim->logits + i * TOY_VOCAB, 0, sizeof(float[TOY_VOCAB]));
-        sim->logits[i * TOY_VOCAB + next_token(hash)] = hash & POISONED ? NAN : 1;
+        memset(logits + i * TOY_VOCAB, 0, sizeof(float[TOY_VOCAB]));
+        logits[i * TOY_VOCAB + next_token(hash)] = hash & POISONED ? NAN : 1;
     }
     free(hashes);
+}
+
+static void land_oldest(struct simulation *sim)
+{
+    const int flight = sim->oldest_flight;
+    const struct step_load load = scheduler_apply(&sim->scheduler, flight, logits_of(sim, flight), NULL);
+    sim->pace = pace_after_step(sim->pace, load.n_decodes, load.n_prompt_rows,
+                                0.02 + 0.001 * (load.n_decodes + load.n_prompt_rows));
+    sim->oldest_flight = (flight + 1) % sim->budget.layout.pp;
+    sim->n_flying--;
 }
 
 bool simulation_step(struct simulation *sim)
 {
     struct scheduler *s = &sim->scheduler;
-    scheduler_plan(s, sim->step);
-    const int n_rows = sim->step->count.n_rows;
-    if (n_rows) {
+    const int flight = (sim->oldest_flight + sim->n_flying) % sim->budget.layout.pp;
+    scheduler_plan(s, sim->step, flight, (struct tempo){sim->pace, scheduler_is_decoding(s)});
+    const bool has_rows = sim->step->count.n_rows > 0;
+    if (has_rows) {
         sim->n_steps++;
-        run_step(sim);
-        scheduler_apply(s, sim->logits, NULL, 0.02 + 0.001 * n_rows);
-    } else {
-        assert_int_equal(s->stats.n_running + s->stats.n_waiting, 0);
+        sim->n_flying++;
+        sim->most_flying = MAX(sim->most_flying, sim->n_flying);
+        run_step(sim, logits_of(sim, flight));
     }
+    const bool is_busy = sim->n_flying > 0;
+    if (!is_busy)
+        assert_int_equal(s->stats.n_running + s->stats.n_waiting, 0);
+    else if (!has_rows || sim->n_flying == sim->budget.layout.pp)
+        land_oldest(sim);
     for (struct sequence *q; (q = scheduler_take_ended(s));)
         sequence_finish(q);
-    return n_rows > 0;
+    return is_busy;
 }
 
 void simulation_drain(struct simulation *sim)

@@ -24,7 +24,9 @@ struct simulation {
     struct budget budget;
     struct step *step;
     uint32_t *rows, *slots;
-    float *logits;
+    float *logits; /* for each flight */
+    int oldest_flight, n_flying, most_flying;
+    struct pace pace;
     bool reads_all_rows; /* or else only the last before each step, which is quicker */
     int64_t n_steps;
     uint64_t n_requests;
@@ -46,7 +48,8 @@ void toy_job_set_ends(struct toy_job *t, const struct id_list *ends);
 /* Checks that its reply is the one that it would get alone, or the start of that if it was cut short. */
 void toy_job_free(struct toy_job *t);
 
-/* Returns whether there was anything to do. Each row takes a millisecond, and each step twenty more. */
+/* Launches a step, and lands the oldest if the pipeline is full or there was none to launch. Returns whether
+ * there was anything to do. Each row takes a millisecond, and each step twenty more. */
 bool simulation_step(struct simulation *sim);
 void simulation_drain(struct simulation *sim);
 

@@ -25,10 +25,15 @@ struct tally {
 static struct budget real_budget(uint64_t cache_bytes)
 {
     const struct budget_wishes wishes = {.context_tokens = 1 << 20, .keeps_prefixes = true};
-    struct budget b = {.step = {512, N_SEATS, N_SEATS, N_SEATS << 14},
+    struct budget b = {.layout = ONE_RANK,
+                       .step = {512, N_SEATS, N_SEATS, N_SEATS << 14},
                        .page_bytes = sizeof(uint16_t[24][PAGE_TOKENS][576 + 128]),
                        .slot_bytes = sizeof(float[69][96 * 128 * 128 + 3 * 3 * 96 * 128])};
-    budget_divide(&b, 163840, cache_bytes, wishes);
+    struct cache_room room = {cache_bytes,
+                              {[COST_PAGE] = b.page_bytes + PAGE_RECORD_BYTES,
+                               [COST_SNAPSHOT] = b.slot_bytes,
+                               [COST_SEQUENCE] = b.slot_bytes + sizeof(int32_t[163840])}};
+    budget_divide(&b, &room, wishes);
     return b;
 }
 

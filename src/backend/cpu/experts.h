@@ -1,0 +1,32 @@
+/* Running one rank's experts, each on all of its tokens at once. */
+#pragma once
+
+#include "backend/cpu/products.h"
+
+/* A pair is a token with one of its experts that this rank has. Pairs are sorted by expert. */
+struct pairs {
+    const struct experts_op *op;
+    struct share held;
+    int capacity;
+    int32_t *ends;   /* for each expert, of its pairs */
+    int32_t *tokens; /* for each pair */
+    int32_t *places; /* the pairs, by token and then by choice */
+    int32_t *starts; /* for each token, of its places */
+    struct tensor inner, results;
+    struct inputs outer_inputs, inner_inputs;
+    struct factor gate, up, down;
+    struct product *products;
+    struct worker_areas areas;
+};
+
+/* Takes the memory for `most_rows` tokens at a time. The record must then stay where it is. */
+void pairs_take(struct pairs *pairs, struct call *call, const struct experts_op *op, struct share held,
+                int most_rows);
+
+/* Any number of tokens. Their y may be their x. */
+struct routed_tokens {
+    struct tensor y, x, experts, weights;
+};
+
+/* Sums each token's experts that this rank has, which may be none. */
+void pairs_run(struct pairs *pairs, const struct call *call, struct routed_tokens tokens);

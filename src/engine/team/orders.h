@@ -1,0 +1,37 @@
+/* What the driver and a rank say to each other. Both are the same release of cairn, so these go as they lie
+ * in memory. A rank carries out its orders, and replies, in the order that they were sent.
+ *
+ *     order     is followed by                  the reply is
+ *     LOAD      an assignment                   a report
+ *     REPORT                                    a report
+ *     STEP      a step                          this rank's share of the logits; none before the last stage
+ *     ENCODE    a pass                          empty
+ *     IMPORT    its portion of the span         empty
+ *     EXPORT                                    its portion of the span */
+#pragma once
+
+#include "engine/runner.h"
+
+struct order {
+    enum order_kind { ORDER_LOAD, ORDER_REPORT, ORDER_STEP, ORDER_ENCODE, ORDER_IMPORT, ORDER_EXPORT } kind;
+    struct cache_span span;
+    _Alignas(16) char body[];
+};
+
+struct assignment {
+    struct model_options model;
+    struct device_options device; /* no threads means the rank's share of its host */
+    char kernels[32];
+    uint64_t config_checksum;
+    bool wants_checksum;
+    struct budget budget;
+    char folder[];
+};
+
+struct rank_report {
+    uint64_t weight_bytes, weights_checksum, peak_memory_bytes;
+    int n_threads;
+};
+
+struct rank_report rank_report(const struct runner *runner, const struct model *m,
+                               const struct device *device);

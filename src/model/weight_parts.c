@@ -1,0 +1,104 @@
+/* Which part of each weight a rank has, and giving those parts to a back end. */
+#include "base/alloc.h"
+#include "base/log.h"
+#include "model/weights.h"
+
+uint64_t weight_source_bytes(const struct weight *w)
+{
+    const uint64_t n_values = (uint64_t)w->count * w->n_outputs * w->n_inputs;
+    return w->type == DTYPE_U8 ? n_values / 2 + n_values / MXFP4_RUN : n_values * dtype_bytes(w->type);
+}
+
+static bool has_any(const struct weight_entry *e, const struct place *p)
+{
+    switch (e->owner) {
+    case OWNER_TOWER:
+        return place_has_tower(p);
+    case OWNER_FIRST_STAGE:
+        return place_is_first_stage(p);
+    case OWNER_LAST_STAGE:
+        return place_is_last_stage(p);
+    case OWNER_BOTH_ENDS:
+        return place_is_first_stage(p) || place_is_last_stage(p);
+    default: /* what comes from the config serves all layers */
+        return (share_has(p->layers, e->owner) || e->spec.transform == GIVEN) &&
+               (!e->spec.is_addend || p->tensor.index == 0);
+    }
+}
+
+static struct window window_of(const struct weight_entry *e, const struct place *p)
+{
+    const struct weight_spec *spec = &e->spec;
+    if (!has_any(e, p))
+        return (struct window){0};
+    struct window w = {{0, e->shape.count},
+                       cut_share(spec->outputs, spec->n_outputs, p),
+                       cut_share(spec->inputs, spec->n_inputs, p)};
+    if (spec->n_heads && e->owner != OWNER_TOWER)
+        w.matrices = cut_share(by_heads(spec->n_heads), spec->n_heads, p);
+    const int inner_width = spec->outputs.rule ? spec->n_outputs : spec->n_inputs;
+    if (spec->n_experts)
+        w.matrices = experts_held(place_experts(spec->n_experts, inner_width, p), p->data.index);
+    return w;
+}
+
+/* What several ranks have is counted by the first of them. */
+static struct window counted_part(const struct weight_entry *e, const struct place *p)
+{
+    struct window own = e->held;
+    if (e->spec.n_experts)
+        return own;
+    if (p->data.index > 0 || e->spec.transform == GIVEN ||
+        (e->owner == OWNER_BOTH_ENDS && !place_is_first_stage(p)))
+        return (struct window){0};
+    if (p->tensor.index == 0)
+        return own;
+    struct place before = *p;
+    before.context.index = --before.tensor.index % p->context.size;
+    const struct window theirs = window_of(e, &before);
+    struct share *cut = e->spec.inputs.rule ? &own.inputs : &own.outputs;
+    const struct share taken = e->spec.inputs.rule ? theirs.inputs : theirs.outputs;
+    if (theirs.matrices.first == own.matrices.first)
+        *cut = (struct share){taken.first + taken.n, cut->first + cut->n - taken.first - taken.n};
+    return own;
+}
+
+static struct weight held_shape(const struct weight_entry *e)
+{
+    return (struct weight){e->held.matrices.n, e->held.outputs.n, e->held.inputs.n, e->shape.type,
+                           e->shape.use};
+}
+
+static uint64_t held_bytes(const struct weight_table *t)
+{
+    uint64_t size_bytes = 0;
+    for (const struct weight_entry *e = t->entries; e < t->entries + t->count; e++) {
+        const struct weight shape = held_shape(e);
+        size_bytes += weight_source_bytes(&shape);
+    }
+    return size_bytes;
+}
+
+uint64_t weights_select(struct weight_table *t, const struct place *place)
+{
+    for (struct weight_entry *e = t->entries; e < t->entries + t->count; e++) {
+        e->held = window_of(e, place);
+        e->counted = counted_part(e, place);
+    }
+    return held_bytes(t);
+}
+
+bool weights_load(struct weight_table *t, struct backend *backend, struct error *err)
+{
+    struct progress progress = progress_start("loading weights", PROGRESS_BYTES, 0, held_bytes(t));
+    bool ok = true;
+    t->checksum = t->read_bytes = 0;
+    for (struct weight_entry *e = t->entries; ok && e < t->entries + t->count; e++) {
+        const struct weight_source source = {held_shape(e), weight_entry_read, e};
+        *e->spec.handle = source.shape.count ? backend_add_weight(backend, &source, err) : NULL;
+        ok = *e->spec.handle || !source.shape.count;
+        progress_update(&progress, t->read_bytes);
+    }
+    progress_end(&progress);
+    return ok;
+}
