@@ -56,9 +56,7 @@ void io_loop_free(struct io_loop *loop)
 {
     if (!loop)
         return;
-    for (size_t i = 0; i < COUNT_OF(loop->signals); i++)
-        if (loop->signals[i])
-            event_free(loop->signals[i]);
+    io_loop_release_signals(loop);
     event_base_free(loop->base);
     free(loop);
 }
@@ -80,6 +78,15 @@ void io_loop_catch_signals(struct io_loop *loop, void (*on_signal)(void *context
         loop->signals[i] = evsignal_new(loop->base, STOP_SIGNALS[i], call_back, &loop->on_signal);
         assert(loop->signals[i]);
         event_add(loop->signals[i], NULL);
+    }
+}
+
+void io_loop_release_signals(struct io_loop *loop)
+{
+    for (size_t i = 0; i < COUNT_OF(loop->signals); i++) {
+        if (loop->signals[i])
+            event_free(loop->signals[i]);
+        loop->signals[i] = NULL;
     }
 }
 

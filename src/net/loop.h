@@ -13,8 +13,9 @@ void io_loop_free(struct io_loop *loop);
 void io_loop_run(struct io_loop *loop); /* until io_loop_stop */
 void io_loop_stop(struct io_loop *loop);
 
-/* Calls `on_signal` for each SIGTERM and SIGINT, until the loop is freed. */
+/* Calls `on_signal` for each SIGTERM and SIGINT, until they are released or the loop is freed. */
 void io_loop_catch_signals(struct io_loop *loop, void (*on_signal)(void *context), void *context);
+void io_loop_release_signals(struct io_loop *loop);
 
 struct event_base *io_loop_base(struct io_loop *loop); /* for net/ alone */
 

@@ -51,6 +51,8 @@ static void add_choices(struct generation *g, const struct service *s, const str
     for (int i = 0; i < r->n_choices; i++, g->n_jobs++) {
         const uint64_t seed = i == 0 ? r->sampling.seed : random_bits(&seeds);
         g->jobs[g->n_jobs] = choice_new(s, r, (int)g->n_jobs, seed, post, g);
+        g->jobs[g->n_jobs]->source = r->sources ? r->sources[i] : NULL;
+        g->jobs[g->n_jobs]->sink = r->sink;
     }
 }
 

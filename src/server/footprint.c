@@ -10,6 +10,7 @@ enum {
     PER_BYTE = 2,            /* the body as it came, and in one piece */
     PER_TEXT_BYTE = 14,      /* copies of a string in the tree and the prompt, and its ids */
     PER_FILE_BYTE = 3,       /* copies of base64 in the tree and in a stored response */
+    PER_ORDER_BYTE = 3,      /* an order in one piece, and its lists, which grow by doubling */
     PER_WORD_BYTE = 36,      /* BPE's lists, for the longest word */
     /* In the tree, in a protocol's translation of it, and as a template's values. */
     PER_ITEM = 96,
@@ -110,6 +111,16 @@ uint64_t footprint_with_files(const struct body_footprint *body, const struct fi
 uint64_t footprint_of_text(uint64_t length)
 {
     return FIXED_BYTES + (PER_BYTE + PER_TEXT_BYTE) * length;
+}
+
+struct body_footprint footprint_of_order(uint64_t length)
+{
+    return (struct body_footprint){.size_bytes = FIXED_BYTES + PER_ORDER_BYTE * length};
+}
+
+uint64_t footprint_of_request(const struct request *r)
+{
+    return FIXED_BYTES + request_bytes(r);
 }
 
 uint64_t footprint_of_reply(uint64_t length)

@@ -21,6 +21,10 @@ uint64_t footprint_with_files(const struct body_footprint *body, const struct fi
 /* The same for a body of this length that is all ordinary text. */
 uint64_t footprint_of_text(uint64_t length);
 
+/* While a decode server's order of this length is read; and its request from then on. */
+struct body_footprint footprint_of_order(uint64_t length);
+uint64_t footprint_of_request(const struct request *r);
+
 /* While so many bytes of a reply are written and handed to the socket. */
 uint64_t footprint_of_reply(uint64_t length);
 

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "server/footprint.h"
+#include "server/handover/pickup.h"
 
 enum {
     EVENTS_PER_TURN = 256, /* and then other calls get theirs */
@@ -22,6 +23,7 @@ struct relay {
     struct visit visit; /* its call is NULL once it has ended */
     const struct endpoint *endpoint;
     struct alarm *alarm;
+    int peer;        /* that the client has chosen, or ANY_PEER */
     const char *cut; /* why the reply must end now */
 
     /* The opener owns these until it sets `is_open`. */
@@ -30,10 +32,12 @@ struct relay {
     struct body_footprint footprint;
     struct file_usage files;
     struct exchange *exchange;
+    struct pickups *pickups; /* on a decode server */
     struct generation *generation;
     struct error refusal;
 
     bool has_begun, has_first_token;
+    bool has_lost_rank; /* so it ends as a cut reply does, whether the engine or the server heard first */
     struct choice {
         bool is_first; /* of those that share a prompt */
         double token_s;
@@ -104,6 +108,8 @@ static void *open_exchange(void *context)
         malloc_trim(0); /* or this thread's arena would keep what the next request is counted for again */
 
     struct exchange *x = r->exchange;
+    if (x && x->n_requests && s->peers)
+        r->pickups = pickups_attach(s->handover, s->peers, r->peer, x->requests, x->n_requests, r->alarm);
     if (x && x->n_requests && !r->is_unwanted && http_call_hold(call, footprint_of_exchange(x), &r->refusal))
         r->generation = generation_start(s->service, x->requests, x->n_requests, wake, r->alarm, &r->refusal);
     r->is_open = true;
@@ -131,6 +137,7 @@ static void start_stream(struct relay *r)
 static void end_call(struct relay *r)
 {
     const struct exchange *x = r->exchange;
+    r->visit.handover = pickups_outcome(r->pickups);
     if (x->streamed) {
         write_stream(r);
         visit_end_stream(&r->visit, x->status);
@@ -196,7 +203,11 @@ static void take_events(struct relay *r)
         struct event *event = generation_poll(r->generation);
         if (!event)
             return;
-        if (r->visit.call) {
+        if (event->kind == EVENT_END && event->reason == FINISH_FAILED) {
+            notice_failure(r->visit.server);
+            r->has_lost_rank = r->visit.server->phase == PHASE_FAILED;
+        }
+        if (r->visit.call && !r->has_lost_rank) {
             measure(r, event);
             r->endpoint->take(r->exchange, event);
             if (!http_call_grow(r->visit.call, footprint_of_event(r->exchange, event)))
@@ -226,7 +237,7 @@ static void tend_stream(struct relay *r)
 
 static void tend_call(struct relay *r)
 {
-    if (generation_is_over(r->generation)) {
+    if (generation_is_over(r->generation) && !r->has_lost_rank) {
         r->endpoint->finish(r->exchange, NULL);
         histogram_add(&r->visit.server->statistics.duration,
                       clock_seconds() - http_call_started_s(r->visit.call));
@@ -247,6 +258,7 @@ static void relay_free(struct relay *r)
 {
     LIST_REMOVE(r, link);
     generation_free(r->generation);
+    pickups_free(r->pickups);
     if (r->exchange)
         r->endpoint->close(r->exchange);
     alarm_free(r->alarm);
@@ -269,13 +281,21 @@ static void advance(void *context)
         take_events(r);
     if (r->visit.call)
         tend_call(r);
-    if (!r->generation || generation_is_over(r->generation))
+    const bool has_settled = pickups_settle(r->pickups);
+    if (has_settled && (!r->generation || generation_is_over(r->generation)))
         relay_free(r);
 }
 
 void relay_start(const struct visit *v, const struct endpoint *endpoint)
 {
+    const char *url = v->server->peers ? http_call_header(v->call, PREFILL_HEADER) : NULL;
+    const int peer = url ? peers_find(&v->server->options->handover, url) : ANY_PEER;
+    if (url && peer < 0) {
+        visit_refuse(v, 400, PREFILL_HEADER " must be one of the server's --prefill URLs");
+        return;
+    }
     struct relay *r = xcalloc(1, sizeof *r);
+    r->peer = peer;
     r->visit = *v;
     r->endpoint = endpoint;
     r->alarm = alarm_new(v->server->loop, advance, r);

@@ -2,7 +2,8 @@
  *
  * A thread of its own parses the body and starts the generation, so that no request waits behind a larger
  * one; the memory that each must hold bounds their number. From then on the loop's thread turns events into
- * bytes. The call may end early, but the relay lasts until the engine has let go of its requests. */
+ * bytes. The call may end early, but the relay lasts until the engine and any handovers have let go of its
+ * requests. */
 #pragma once
 
 #include "server/visit.h"

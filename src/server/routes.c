@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "server/handover/dispatch.h"
 #include "server/relay.h"
 #include "server/web/web.h"
 
@@ -12,16 +13,12 @@ static void reply_status(const struct visit *v, const char *body)
     visit_reply(v, 200, "application/json", body, strlen(body));
 }
 
-static const char *why_not_ready(const struct server *s)
-{
-    return s->phase == PHASE_LOADING    ? "the model is still loading; try again soon"
-           : s->phase == PHASE_DRAINING ? "the server is shutting down"
-                                        : NULL;
-}
-
 static void serve_health(const struct visit *v)
 {
-    reply_status(v, "{\"status\":\"ok\"}");
+    if (v->server->phase == PHASE_FAILED)
+        visit_refuse(v, 503, why_not_ready(v->server));
+    else
+        reply_status(v, "{\"status\":\"ok\"}");
 }
 
 static void serve_ready(const struct visit *v)
@@ -58,11 +55,12 @@ static const struct page {
              {"/metrics", false, serve_metrics}},
   web_page = {"/", true, serve_file};
 
-/* At most one of `page` and `endpoint` is set. */
+/* At most one of `page`, `endpoint` and `is_handover` is set. */
 struct destination {
     struct visit visit;
     const struct page *page;
     const struct endpoint *endpoint;
+    bool is_handover;
     char allowed[64]; /* the methods that the path takes; empty if it is unknown */
 };
 
@@ -98,6 +96,10 @@ static struct destination find_destination(struct server *s, struct http_call *c
         d.visit.route = page->path;
         d.page = offer(&d, "GET") ? page : NULL;
     }
+    if (path_matches(HANDOVER_PREFIX, path)) {
+        d.visit.route = HANDOVER_PREFIX;
+        d.is_handover = offer(&d, "GET") || offer(&d, "POST");
+    }
     for (const struct endpoint *const *e = endpoints; *e && !page && !d.endpoint; e++) {
         if (!path_matches((*e)->path, path))
             continue;
@@ -112,7 +114,7 @@ static struct destination find_destination(struct server *s, struct http_call *c
 /* Returns 200, or the status of a refusal. */
 static int judge(const struct destination *d, struct error *err)
 {
-    const struct server *s = d->visit.server;
+    struct server *s = d->visit.server;
     struct http_call *call = d->visit.call;
     if (!access_check_site(&s->options->access, call, err))
         return 403;
@@ -126,6 +128,8 @@ static int judge(const struct destination *d, struct error *err)
             http_call_path(call));
         return 404;
     }
+    if (d->is_handover)
+        return dispatch_judge(s, call, err);
     if (!d->page && !d->endpoint) {
         http_call_add_header(call, "Allow", d->allowed);
         error_set(err, ERR_INVALID, "%.200s takes only %s", http_call_path(call), d->allowed);
@@ -145,13 +149,16 @@ static int judge(const struct destination *d, struct error *err)
 static void refuse(void *context, struct http_call *call, int status, const char *message)
 {
     struct server *s = context;
-    const struct destination d = find_destination(s, call);
+    struct destination d = find_destination(s, call);
     access_add_headers(&s->options->access, call);
+    /* A decode server asks again and again while this one loads. */
+    d.visit.is_routine = d.is_handover && status == 503 && strcmp(http_call_method(call), "GET") == 0;
     visit_refuse(&d.visit, status, message);
 }
 
 static bool admit(void *context, struct http_call *call)
 {
+    notice_failure(context);
     const struct destination d = find_destination(context, call);
     struct error err;
     const int status = judge(&d, &err);
@@ -165,11 +172,13 @@ static void serve(void *context, struct http_call *call)
     struct server *s = context;
     struct destination d = find_destination(s, call);
     access_add_headers(&s->options->access, call);
-    d.visit.is_routine = !d.endpoint;
+    d.visit.is_routine = !d.endpoint && !d.is_handover;
     if (d.endpoint && d.endpoint->flag_header)
         http_call_add_header(call, d.endpoint->flag_header, "true");
     if (d.endpoint)
         relay_start(&d.visit, d.endpoint);
+    else if (d.is_handover)
+        dispatch_start(&d.visit);
     else if (d.page)
         d.page->serve(&d.visit);
     else

@@ -1,4 +1,4 @@
-/* The server's life: loading, and draining. */
+/* The server's life: loading, draining, and failing. */
 #include <malloc.h>
 #include <math.h>
 #include <pthread.h>
@@ -10,6 +10,8 @@
 #include "base/units.h"
 #include "protocol/responses/store.h"
 #include "server/footprint.h"
+#include "server/handover/dispatch.h"
+#include "server/handover/pickup.h"
 #include "server/relay.h"
 #include "server/routes.h"
 
@@ -20,13 +22,15 @@ enum {
     MAPPED_BLOCK_BYTES = 256 << 10, /* larger blocks go back to the system when they are freed */
 };
 
-static const double DRAIN_CHECK_S = 0.02;
-static const double LAST_WORDS_S = 2; /* for the errors of cut replies to be read */
+static const double END_CHECK_S = 0.02;
+static const double FAILURE_SHOWN_S = 1; /* so that a probe or a client can learn the cause */
+static const double LAST_WORDS_S = 2;    /* for the errors of cut replies to be read */
 
 struct loader {
     struct server *server;
     const char *model;
     struct service_options options;
+    enum handover_role role;
     uint64_t request_bytes, least_request_bytes;
     pthread_t thread;
     struct alarm *done;
@@ -48,8 +52,10 @@ static uint64_t request_memory(const struct server_options *o)
 /* The default share for requests gives way to a model that would not fit beside it. */
 static struct service *open_service(struct loader *l)
 {
+    const uint64_t n_seats = (uint64_t)l->options.n_sequences * (uint64_t)l->options.layout.dp;
+    const uint64_t pickup_bytes = l->role == HANDOVER_DECODE ? n_seats * PICKUP_BYTES : 0;
     for (;; l->request_bytes = MAX(l->request_bytes / 2, l->least_request_bytes)) {
-        l->options.caller_bytes = l->request_bytes + STORE_BYTES;
+        l->options.caller_bytes = l->request_bytes + STORE_BYTES + pickup_bytes;
         struct service *service = service_open(l->model, &l->options, &l->err);
         if (service || l->err.code != ERR_NO_ROOM || l->request_bytes == l->least_request_bytes)
             return service;
@@ -71,13 +77,79 @@ static void *load(void *context)
 static void log_capacity(const struct server *s)
 {
     const struct budget *b = &s->service->budget;
+    const struct capacity c = capacity_of(b);
+    const bool has_ranks = layout_ranks(&b->layout) > 1;
+    if (has_ranks)
+        log_note("%d ranks, as %s", layout_ranks(&b->layout), layout_flags(&b->layout).text);
     log_note("a context of %d tokens, %lld tokens of cache, %d sequences at once", b->context_tokens,
-             (long long)b->n_pages * PAGE_TOKENS, b->step.n_sequences);
+             (long long)c.cache_tokens, c.n_sequences);
     if (b->slot_bytes)
-        log_note("%d snapshots of recurrent state, %s each", b->n_slots - b->step.n_sequences,
+        log_note("%d snapshots of recurrent state, %s each", c.n_slots - c.n_sequences,
                  format_bytes(b->slot_bytes).text);
-    log_note("%s of memory at most, of which %s for requests", format_bytes(s->service->memory_bytes).text,
-             format_bytes(s->memory.limit_bytes).text);
+    log_note("%s of memory at most%s, of which %s for requests", format_bytes(s->service->memory_bytes).text,
+             has_ranks ? " for each rank" : "", format_bytes(s->memory.limit_bytes).text);
+}
+
+static bool take_role(struct server *s, struct error *err)
+{
+    const struct handover_options *o = &s->options->handover;
+    if (o->role == HANDOVER_NONE)
+        return true;
+    s->handover = handover_new(o, s->service);
+    if (o->role == HANDOVER_DECODE)
+        return (s->peers = peers_open(s->handover, err)) != NULL;
+    s->ledger = xcalloc(1, sizeof *s->ledger);
+    draw_random(s->ledger->challenge.run, sizeof s->ledger->challenge.run);
+    return true;
+}
+
+const char *why_not_ready(const struct server *s)
+{
+    return s->phase == PHASE_LOADING    ? "the model is still loading; try again soon"
+           : s->phase == PHASE_DRAINING ? "the server is shutting down"
+           : s->phase == PHASE_FAILED   ? s->failure.message
+                                        : NULL;
+}
+
+static void cut_calls(struct server *s, const char *why)
+{
+    relays_cut(s, why);
+    dispatches_cut(s, why);
+}
+
+static bool has_calls(const struct server *s)
+{
+    return !LIST_EMPTY(&s->relays) || !LIST_EMPTY(&s->dispatches);
+}
+
+/* Once the cause is in `failure`. */
+static void fail(struct server *s)
+{
+    log_error("%s", s->failure.message);
+    s->phase = PHASE_FAILED;
+    s->rank_has_failed = true;
+    s->deadline_s = clock_seconds() + FAILURE_SHOWN_S;
+    cut_calls(s, s->failure.message);
+    alarm_ring(s->end_check);
+}
+
+static void on_rank_failure(void *context)
+{
+    struct server *s = context;
+    s->rank_has_failed = true;
+    alarm_ring(s->failure_bell);
+}
+
+/* During loading the cause comes with the loader's failure, which soon follows. */
+void notice_failure(struct server *s)
+{
+    if (s->service && s->phase != PHASE_FAILED && !engine_is_sound(s->service->engine, &s->failure))
+        fail(s);
+}
+
+static void on_failure_bell(void *server)
+{
+    notice_failure(server);
 }
 
 static void on_loaded(void *context)
@@ -86,10 +158,19 @@ static void on_loaded(void *context)
     struct server *s = l->server;
     pthread_join(l->thread, NULL);
     l->is_running = false;
-    if (!(s->service = l->service)) {
+    s->service = l->service;
+    if (!s->service && s->rank_has_failed) {
+        s->failure = l->err;
+        fail(s);
+        return;
+    }
+    if (!s->service || !take_role(s, &l->err)) {
         io_loop_stop(s->loop);
         return;
     }
+    notice_failure(s);
+    if (s->phase == PHASE_FAILED)
+        return;
     s->memory.limit_bytes = l->request_bytes;
     fetch_offer(s->service, &s->options->fetch);
     s->phase = PHASE_READY;
@@ -97,28 +178,35 @@ static void on_loaded(void *context)
     s->options->on_ready(http_server_url(s->http), s->service);
 }
 
-static void check_drain(void *context)
+static void check_end(void *context)
 {
     struct server *s = context;
     const double overdue_s = clock_seconds() - s->deadline_s;
-    if (overdue_s >= 0)
-        relays_cut(s, "the server is shutting down, and the time to finish ran out; send the request again");
-    if (LIST_EMPTY(&s->relays) && (http_server_is_quiet(s->http) || overdue_s > LAST_WORDS_S))
+    if (s->phase == PHASE_DRAINING && overdue_s >= 0)
+        cut_calls(s, "the server is shutting down, and the time to finish ran out; send the request again");
+    const bool is_quiet = !has_calls(s) && http_server_is_quiet(s->http);
+    const bool is_over = s->phase == PHASE_FAILED ? overdue_s > (is_quiet ? 0 : LAST_WORDS_S)
+                                                  : is_quiet || (!has_calls(s) && overdue_s > LAST_WORDS_S);
+    if (is_over)
         io_loop_stop(s->loop);
     else
-        alarm_set(s->drain_check, DRAIN_CHECK_S);
+        alarm_set(s->end_check, END_CHECK_S);
 }
 
+/* mpirun sends SIGTERM to the ranks that outlive one, which must not pass for an orderly stop. */
 static void on_signal(void *context)
 {
     struct server *s = context;
+    notice_failure(s);
+    if (s->rank_has_failed)
+        return;
     if (s->phase == PHASE_LOADING) {
         io_loop_stop(s->loop);
     } else if (s->phase == PHASE_READY) {
         log_note("draining for up to %g s; a second signal ends the replies now", s->options->drain_s);
         s->phase = PHASE_DRAINING;
         s->deadline_s = clock_seconds() + s->options->drain_s;
-        alarm_ring(s->drain_check);
+        alarm_ring(s->end_check);
     } else {
         s->deadline_s = fmin(s->deadline_s, clock_seconds());
     }
@@ -130,7 +218,11 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
     *l = (struct loader){.server = s,
                          .model = s->options->model,
                          .options = s->options->service,
+                         .role = s->options->handover.role,
                          .done = alarm_new(s->loop, on_loaded, l)};
+    l->options.engine.hands_over = l->role != HANDOVER_NONE;
+    l->options.engine.on_failure = on_rank_failure;
+    l->options.engine.context = s;
     l->request_bytes = s->memory.limit_bytes;
     l->least_request_bytes = s->options->request_bytes ? l->request_bytes : LEAST_REQUEST_BYTES;
     l->is_running = pthread_create(&l->thread, NULL, load, l) == 0;
@@ -141,37 +233,64 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
     if ((*still_loading = l->is_running))
         return true; /* NOLINT(clang-analyzer-unix.Malloc): the thread still uses it */
 
-    if (!s->service)
+    const bool has_loaded = s->phase != PHASE_LOADING;
+    if (!has_loaded)
         *err = l->err;
-    if (!s->service && err->code == ERR_NO_ROOM && l->request_bytes > LEAST_REQUEST_BYTES)
+    if (!has_loaded && err->code == ERR_NO_ROOM && l->request_bytes > LEAST_REQUEST_BYTES)
         error_set(err, ERR_NO_ROOM, "%s. Requests are given %s, which --request-memory can lower",
                   l->err.message, format_bytes(l->request_bytes).text);
     alarm_free(l->done);
     free(l);
-    return s->service != NULL;
+    return has_loaded;
 }
 
-bool server_run(const struct server_options *options, bool *still_loading, struct error *err)
+/* A rank may fail until the service has closed, so its bell goes last. */
+static void close_all(struct server *s)
 {
-    *still_loading = false;
+    http_server_close(s->http);
+    if (s->phase != PHASE_FAILED)
+        io_loop_release_signals(
+            s->loop); /* so a further one ends the process, should the cache be slow to save */
+    peers_close(s->peers);
+    service_close(s->service);
+    handover_free(s->handover);
+    free(s->ledger);
+    statistics_free(&s->statistics);
+    alarm_free(s->end_check);
+    alarm_free(s->failure_bell);
+    if (!s->rank_has_failed) /* or else it stays, so that no signal can change the exit status */
+        io_loop_free(s->loop);
+}
+
+bool server_run(const struct server_options *options, bool *has_threads, struct error *err)
+{
+    *has_threads = false;
     /* Left to itself, glibc raises this limit to 32 MB, and each thread's arena keeps the pixels that it
      * freed. */
     mallopt(M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES);
-    struct server s = {.options = options, .memory.limit_bytes = request_memory(options)};
-    if (!(s.loop = io_loop_new(err)))
+    struct io_loop *loop = io_loop_new(err);
+    if (!loop)
         return false;
-    s.drain_check = alarm_new(s.loop, check_drain, &s);
-    io_loop_catch_signals(s.loop, on_signal, &s);
-    s.http = http_server_open(s.loop, &options->http, &s.memory, routes_handlers(&s), err);
-    if (s.http)
-        log_note("listening on %s", http_server_url(s.http));
-    const bool ok = s.http && load_and_serve(&s, still_loading, err);
-    if (*still_loading)
-        return true;
-    http_server_close(s.http);
-    alarm_free(s.drain_check);
-    io_loop_free(s.loop); /* so a further signal ends the process, should the cache be slow to save */
-    service_close(s.service);
-    statistics_free(&s.statistics);
-    return ok;
+    struct server *s = xmalloc(sizeof *s);
+    *s = (struct server){.options = options,
+                         .loop = loop,
+                         .memory.limit_bytes = request_memory(options),
+                         .end_check = alarm_new(loop, check_end, s),
+                         .failure_bell = alarm_new(loop, on_failure_bell, s)};
+    io_loop_catch_signals(loop, on_signal, s);
+    s->http = http_server_open(loop, &options->http, &s->memory, routes_handlers(s), err);
+    if (s->http)
+        log_note("listening on %s", http_server_url(s->http));
+    bool ok = s->http && load_and_serve(s, has_threads, err);
+    if (*has_threads)
+        log_note("stopped while loading");
+    notice_failure(s);
+    *has_threads |= has_calls(s);
+    if (!*has_threads)
+        close_all(s);
+    if (ok && s->rank_has_failed)
+        ok = error_set(err, ERR_IO, "the server has stopped, since a rank failed");
+    if (!*has_threads)
+        free(s);
+    return ok; /* NOLINT(clang-analyzer-unix.Malloc): any threads that are left still use it */
 }

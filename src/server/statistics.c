@@ -5,7 +5,16 @@
 
 #include "base/alloc.h"
 #include "base/machine.h"
+#include "server/handover/peers.h"
+#include "server/rank_metrics.h"
 #include "server/state.h"
+
+struct capacity capacity_of(const struct budget *b)
+{
+    const int dp = b->layout.dp;
+    return (struct capacity){(int64_t)b->n_pages * PAGE_TOKENS * dp, b->step.n_sequences * dp,
+                             b->slot_bytes ? b->n_slots * dp : 0};
+}
 
 void statistics_count_request(struct statistics *s, const char *route, int status)
 {
@@ -76,21 +85,21 @@ static void write_use(struct buffer *out, const char *name, const char *help, do
 static void write_service(struct buffer *out, const struct service *s)
 {
     const struct engine_stats e = engine_stats(s->engine);
-    const struct budget *b = &s->budget;
+    const struct capacity c = capacity_of(&s->budget);
     write_totals(out, &e);
     metrics_gauge(out, "cairn_sequences_running", "Sequences in the batch.", e.n_running);
     metrics_gauge(out, "cairn_sequences_waiting", "Sequences in the queue.", e.n_waiting);
-    metrics_gauge(out, "cairn_sequences_limit", "Sequences that can run at once.", b->step.n_sequences);
+    metrics_gauge(out, "cairn_sequences_limit", "Sequences that can run at once.", c.n_sequences);
     write_use(out, "cairn_cache_tokens", "Tokens of pages held by sequences, or cached for later ones.",
               (double)e.n_held_pages * PAGE_TOKENS, (double)e.n_cached_pages * PAGE_TOKENS);
-    metrics_gauge(out, "cairn_cache_limit_tokens", "Tokens that all pages hold.",
-                  (double)b->n_pages * PAGE_TOKENS);
+    metrics_gauge(out, "cairn_cache_limit_tokens", "Tokens that all pages hold.", (double)c.cache_tokens);
     write_use(out, "cairn_state_slots", "Slots of recurrent state held by sequences, or cached as snapshots.",
               e.n_held_slots, e.n_cached_slots);
-    metrics_gauge(out, "cairn_state_slots_limit", "Slots of recurrent state.",
-                  b->slot_bytes ? b->n_slots : 0);
+    metrics_gauge(out, "cairn_state_slots_limit", "Slots of recurrent state.", c.n_slots);
     metrics_gauge(out, "cairn_disk_cache_bytes", "Size of the disk cache.", (double)e.disk_bytes);
-    metrics_gauge(out, "cairn_memory_limit_bytes", "The memory budget.", (double)s->memory_bytes);
+    metrics_gauge(out, "cairn_memory_limit_bytes", "The memory budget, for each rank.",
+                  (double)s->memory_bytes);
+    rank_metrics_write(out, s);
 }
 
 void statistics_write(struct buffer *out, const struct server *server)
@@ -99,6 +108,10 @@ void statistics_write(struct buffer *out, const struct server *server)
     write_requests(out, &server->statistics);
     if (server->service)
         write_service(out, server->service);
+    if (server->handover)
+        handover_write_metrics(out, server->handover);
+    if (server->peers)
+        peers_write_metrics(out, server->peers);
     metrics_gauge(out, "cairn_connections", "Open connections.",
                   (double)http_server_connections(server->http));
     metrics_gauge(out, "cairn_request_memory_bytes", "Memory counted for requests and unsent replies.",

@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "net/metrics.h"
+#include "request/service.h"
 
 /* Starts as `{0}`. */
 struct statistics {
@@ -17,6 +18,14 @@ struct statistics {
 };
 
 struct server;
+
+/* What a budget gives, over all its --dp groups. */
+struct capacity {
+    int64_t cache_tokens;
+    int n_sequences, n_slots;
+};
+
+struct capacity capacity_of(const struct budget *b);
 
 /* `route` must outlive the statistics, and never be a client's own text. */
 void statistics_count_request(struct statistics *s, const char *route, int status);

@@ -13,10 +13,12 @@ struct visit {
     enum dialect dialect;
     bool is_routine; /* a probe or a file of the page, which is not logged */
     struct usage usage;
-    const char *remark; /* for the log: why the server itself refused or cut it */
+    const char *handover; /* for the log: how it went, if there was one */
+    const char *remark;   /* for the log: why the server itself refused or cut it */
 };
 
 /* Each ends the call. */
 void visit_reply(const struct visit *v, int status, const char *type, const void *body, size_t length);
 void visit_refuse(const struct visit *v, int status, const char *message);
 void visit_end_stream(const struct visit *v, int status); /* the status that a whole reply would have had */
+void visit_drop(const struct visit *v, int status);       /* the same, but it closes the connection at once */

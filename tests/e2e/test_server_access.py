@@ -2,12 +2,12 @@
 
 import json
 import socket
-import subprocess
 
 import anthropic
 import openai
 import pytest
 
+from support.certificates import make_certificate
 from support.server import Server
 from support.traffic import (
     ANTHROPIC,
@@ -27,13 +27,6 @@ from support.traffic import (
 KEY = "sesame-4711"
 FRIEND = "https://friend.example:8443"
 NO_KEY = {"Authorization": None}
-
-
-def make_certificate(folder):
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 2"
-    names = "-addext subjectAltName=IP:127.0.0.1 -out cert.pem -keyout key.pem"
-    subprocess.run(f"{command} {names}".split(), cwd=folder, check=True, capture_output=True)
-    return folder / "cert.pem", folder / "key.pem"
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,7 @@
 """Starting, watching and stopping the server."""
 
 import json
-import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.program import ROOT
+from support.metrics import assert_promtool_accepts
 from support.server import TIMEOUT, Server
 from support.traffic import (
     CHAT,
@@ -88,6 +86,7 @@ def test_it_says_where_it_is_and_what_fits(cairn, tiny_k31):
     with Server(cairn, tiny_k31, *flags) as s:
         tokens = int(s.metrics()["cairn_cache_limit_tokens"])
         told = {"url": s.url, "context_tokens": 4096, "cache_tokens": tokens, "sequences": 3}
+        told["layout"] = dict.fromkeys(["tp", "pp", "ep", "dp", "cp"], 1)
         assert json.loads(s.announcement) == told
         assert f"a context of 4096 tokens, {tokens} tokens of cache, 3 sequences" in s.log()
         assert f"\n{s.metrics()['cairn_state_slots_limit'] - 3:.0f} snapshots" in s.log()
@@ -172,15 +171,8 @@ def test_metrics_count_what_happened(cairn, tiny_k31):
 
 
 def test_promtool_accepts_the_metrics(tiny_server):
-    promtool = shutil.which("promtool") or shutil.which(ROOT / "build/promtool")
-    if not promtool:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs promtool; run scripts/unpack-promtool")
     tiny_server.post(CHAT, HELLO)
-    text = tiny_server.get("/metrics")
-    done = subprocess.run(
-        [promtool, "check", "metrics"], input=text, text=True, capture_output=True, check=False
-    )
-    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+    assert_promtool_accepts(tiny_server)
 
 
 def test_a_drain_turns_new_requests_away_and_lets_replies_finish(cairn, tiny_k31):

@@ -39,7 +39,7 @@ def read_events(reply):
 
 
 class Server:
-    """A context manager. Leaving it sends SIGTERM, and the server must then exit with status 0.
+    """A context manager. Leaving it sends SIGTERM, and the server must then exit with `status`, at first 0.
 
     `env` changes the environment; a value of None removes a variable. With `wait=False`, entering waits for
     the port but not for the model. Requests carry the key that the server was given.
@@ -52,6 +52,7 @@ class Server:
         self.env = {name: str(value) for name, value in variables.items() if value is not None}
         self.key = self.flag("--api-key") or self.env.get("CAIRN_API_KEY")
         self.waits = wait
+        self.status = 0
 
     def flag(self, name):
         return self.flags[self.flags.index(name) + 1] if name in self.flags else None
@@ -80,7 +81,7 @@ class Server:
             status = self.process.wait(TIMEOUT)
             if failure:
                 print(self.log()[-4000:])
-            assert failure or status == 0, f"the server exited with {status}:\n{self.log()[-4000:]}"
+            assert failure or status == self.status, f"the server exited with {status}:\n{self.log()[-4000:]}"
         finally:
             self.process.kill()
             self.process.stdout.close()
