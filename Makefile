@@ -11,6 +11,12 @@
 # WERROR=ON makes warnings errors; build/ remembers the last choice.
 OPTIONS = $(if $(WERROR),-DCAIRN_WERROR=$(WERROR))
 
+# Several ranks need Open MPI and hwloc. MPI=ON insists on them, MPI=OFF does without, and AUTO tries.
+MPI = AUTO
+install_ranks.ON = scripts/install-packages ranks
+install_ranks.AUTO = $(install_ranks.ON) || \
+	echo "So this build will run on one rank only. \`make MPI=OFF\` does not try to install them." >&2
+
 # $(value) and the environment carry these to the program untouched by make and by the shell.
 override MODEL := $(or $(value MODEL),HuggingFaceTB/SmolLM2-135M-Instruct)
 override PROMPT := $(value PROMPT)
@@ -23,7 +29,8 @@ MAKEOVERRIDES =
 
 all:
 	@scripts/install-packages compiler libraries
-	@scripts/build build cairn $(OPTIONS)
+	@$(install_ranks.$(MPI))
+	@scripts/build build cairn $(OPTIONS) -DCAIRN_MPI=$(MPI)
 
 run: all
 	@scripts/install-packages download documents
@@ -34,16 +41,16 @@ else
 endif
 
 test:
-	@scripts/install-packages compiler libraries download documents python test
+	@scripts/install-packages compiler libraries ranks download documents python test
 	@scripts/python-packages test
 	@scripts/unpack-promtool
-	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON
+	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON -DCAIRN_MPI=ON
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
 	scripts/test-arm kernels $(OPTIONS)
 	build/venv/bin/python -m pytest
 
 lint:
-	@scripts/install-packages compiler libraries python test lint
+	@scripts/install-packages compiler libraries ranks python test lint
 	@scripts/python-packages lint
 	@scripts/lint
 

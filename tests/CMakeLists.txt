@@ -29,6 +29,8 @@ foreach(source ${tool_sources})
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE libcairn)
 endforeach()
+add_executable(drive_no_ranks tools/drive_ranks.c) # as in a build without MPI
+target_link_libraries(drive_no_ranks PRIVATE libcairn)
 if(TARGET ranks)
     target_link_libraries(drive_ranks PRIVATE ranks)
 endif()

@@ -1,5 +1,6 @@
 """The Makefile and the package installer, with stand-ins for the programs that they call."""
 
+import re
 import shutil
 
 import pytest
@@ -36,6 +37,22 @@ def test_run_serves_a_default_model(make_run):
 )
 def test_a_prompt_stays_text(make_run, text):
     assert make_run(f"MODEL=my {text}", f"PROMPT={text}") == ["run", "--", f"my {text}", text]
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "said"),
+    [
+        ([], 0, "cannot\nSo this build will run on one rank only. .*\n.* -DCAIRN_MPI=AUTO\n"),
+        (["MPI=OFF"], 0, "build cairn -DCAIRN_MPI=OFF\n"),
+        (["MPI=ON"], 2, "cannot\nmake: .*\n"),
+    ],
+)
+def test_a_build_goes_on_without_mpi_unless_it_is_wanted(tmp_path, flags, status, said):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    write_program(tmp_path / "scripts/install-packages", '[ "$1" != ranks ] || { echo cannot >&2; exit 1; }')
+    write_program(tmp_path / "scripts/build", 'echo "$@" >&2')
+    outer = dict.fromkeys(["WERROR", "MAKEFLAGS", "MAKELEVEL"])
+    assert re.fullmatch(said, Program("make")(*flags, cwd=tmp_path, env=outer, status=status).stderr)
 
 
 @pytest.fixture

@@ -9,8 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "comm/mpi/line.h"
-
 enum {
     ATTEMPTS = 3, /* a crowd of strangers can push a caller out of the driver's queue */
     ANSWER_MS = 5000,
@@ -130,7 +128,8 @@ static bool hear_welcome(int fd)
 
 int invitation_accept(const struct invitation *v, int rank, struct error *err)
 {
-    struct hello hello = {.version = LINE_VERSION, .rank = rank, .pid = getpid()};
+    struct hello hello = {.rank = rank, .pid = getpid()};
+    memcpy(hello.version, line_version, sizeof hello.version);
     memcpy(hello.secret, v->secret, sizeof hello.secret);
     host_name(hello.host);
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {

@@ -10,8 +10,9 @@
 #include <sys/un.h>
 
 #include "base/error.h"
+#include "comm/mpi/line.h"
 
-enum { TOKEN_LENGTH = 32, MAX_ADDRESSES = 32, HOST_BYTES = 64, VERSION_BYTES = 64 };
+enum { TOKEN_LENGTH = 32, MAX_ADDRESSES = 32, HOST_BYTES = 64 };
 
 union address {
     struct sockaddr any;

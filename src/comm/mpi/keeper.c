@@ -157,6 +157,17 @@ void keeper_tell_end(struct keeper *k, struct error *out)
         error_set(out, ERR_IO, "mpirun ended with status %d", WEXITSTATUS(status));
 }
 
+static void confine_child(void *context, pid_t pid, char state)
+{
+    (void)context, (void)state;
+    mpirun_confine(pid);
+}
+
+void keeper_confine_mpirun(const struct keeper *k)
+{
+    for_each_child(k->pid, confine_child, NULL);
+}
+
 /* Its messages are paragraphs between rows of dashes. */
 void keeper_quote_mpirun(const struct keeper *k, struct error *failure)
 {

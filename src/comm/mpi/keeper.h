@@ -16,6 +16,9 @@ struct keeper *keeper_start(int n_ranks, const struct invitation *v, struct erro
 int keeper_fd(const struct keeper *k);
 void keeper_tell_end(struct keeper *k, struct error *out);
 
+/* See mpirun_confine. Call it once a rank has started: mpirun listens by then. */
+void keeper_confine_mpirun(const struct keeper *k);
+
 /* Adds what mpirun has printed, if anything, to the message. */
 void keeper_quote_mpirun(const struct keeper *k, struct error *failure);
 

@@ -7,8 +7,10 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-/* Processes work together only if these are equal. Raise the number with any change to what they send. */
-#define LINE_VERSION CAIRN_VERSION ", protocol 1"
+enum { VERSION_BYTES = 64 };
+
+/* Processes work together only if theirs are equal. */
+extern const char line_version[VERSION_BYTES];
 
 enum message_kind {
     /* From the driver. */

@@ -1,7 +1,10 @@
 #include "comm/mpi/mpirun.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -23,7 +26,7 @@ static const char *const settings[][2] = {
     {"PRTE_MCA_prte_if_include", "lo"},
     {"PMIX_MCA_gds", "hash"},
     /* hwloc would look for X displays and start OpenCL. */
-    {"HWLOC_COMPONENTS", "-gl,-opencl"},
+    {"HWLOC_PLUGINS_BLACKLIST", "hwloc_gl,hwloc_opencl"},
 };
 
 static const char *const folder_settings[] = {
@@ -99,4 +102,26 @@ void mpirun_become(const char *n_ranks, const char *folder, struct error *err)
     free(host);
     free(program);
     free(mpirun);
+}
+
+void mpirun_confine(pid_t mpirun)
+{
+    const int process = (int)syscall(SYS_pidfd_open, mpirun, 0);
+    if (process < 0)
+        return;
+    char *path = xasprintf("/proc/%d/fd", mpirun);
+    DIR *theirs = opendir(path);
+    for (const struct dirent *entry; theirs && (entry = readdir(theirs));) {
+        const int fd = (int)syscall(SYS_pidfd_getfd, process, strtol(entry->d_name, NULL, 10), 0);
+        int listens = 0;
+        if (fd < 0)
+            continue;
+        if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 && listens)
+            setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo");
+        close(fd);
+    }
+    if (theirs)
+        closedir(theirs);
+    free(path);
+    close(process);
 }

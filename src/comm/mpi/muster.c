@@ -88,7 +88,8 @@ struct badge {
 
 static bool compare_versions(int n_ranks, struct error *err)
 {
-    struct badge own = {.version = LINE_VERSION}, *all = xcalloc((size_t)n_ranks, sizeof *all);
+    struct badge own = {0}, *all = xcalloc((size_t)n_ranks, sizeof *all);
+    memcpy(own.version, line_version, sizeof own.version);
     host_name(own.host);
     MPI_Allgather(&own, sizeof own, MPI_BYTE, all, sizeof own, MPI_BYTE, MPI_COMM_WORLD);
     int odd = 1;

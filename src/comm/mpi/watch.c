@@ -124,11 +124,13 @@ static void admit(struct ranks *r)
     r->vitals[hello.rank] = (struct vitals){.pulse.activity = RANK_STARTING, .heard_s = r->now_s};
     add_source(r, fd, hello.rank);
     line_offer(&m->line, MESSAGE_TIMEOUT, &r->timeout_s, sizeof r->timeout_s);
-    if (strcmp(hello.version, LINE_VERSION) != 0) {
-        error_set(&err, ERR_UNSUPPORTED, "it is cairn %s, but this is " LINE_VERSION "; start cairn again",
-                  hello.version);
+    if (strcmp(hello.version, line_version) != 0) {
+        error_set(&err, ERR_UNSUPPORTED, "it is cairn %s, but this is %s; start cairn again", hello.version,
+                  line_version);
         blame(r, hello.rank, &err);
     }
+    if (r->keeper && r->n_present == 0)
+        keeper_confine_mpirun(r->keeper);
     if (++r->n_present == r->n_ranks) {
         epoll_ctl(r->epoll, EPOLL_CTL_DEL, door_fd(r->door), NULL);
         door_close(r->door);
@@ -226,6 +228,8 @@ static void listen_to(struct ranks *r, int rank)
                   m->line.head.size_bytes);
     else if (m->is_doomed)
         error_set(&err, ERR_IO, "mpirun killed it, in ending the whole job");
+    else if (r->vitals[rank].pulse.activity == RANK_STARTING)
+        error_set(&err, ERR_IO, "its process (pid %d) has died in MPI_Init", m->status.pid);
     else
         error_set(&err, ERR_IO, "its process (pid %d) has died; if memory ran out, dmesg there says so",
                   m->status.pid);
