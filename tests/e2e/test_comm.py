@@ -279,7 +279,7 @@ def test_what_is_launched_inherits_nothing(tool, job):
                 assert os.fstat(secret.fileno()).st_ino not in held
                 assert os.getpgid(pid) != os.getpgid(process.pid)
             mpirun = job.named("mpirun")
-            assert os.readlink(f"/proc/{mpirun}/fd/0") == "/dev/null"
+            assert Path(f"/proc/{mpirun}/fd/0").readlink() == Path("/dev/null")
             assert "SigBlk:\t0000000000000000" in about(mpirun, "status")
 
 
@@ -339,7 +339,7 @@ def test_a_failed_rank_gives_its_own_error(drive, launch):
 
 
 @both_ways
-@pytest.mark.parametrize("order, cause", [("exit 0", "has died"), ("return", "before it was dismissed")])
+@pytest.mark.parametrize(("order", "cause"), [("exit 0", "has died"), ("return", "before it was dismissed")])
 def test_a_rank_that_leaves_is_named(drive, launch, order, cause):
     driver = drive(launch, 3).start()
     driver.tell(f"2 {order}")
@@ -383,7 +383,7 @@ def test_a_rank_that_never_comes_to_an_exchange_is_named(drive):
     driver.fails(2, "rank 3 has waited")
 
 
-@pytest.mark.parametrize("sent, cause", [(20, "MPI_ERR_TRUNCATE"), (5, "fewer bytes")])
+@pytest.mark.parametrize(("sent", "cause"), [(20, "MPI_ERR_TRUNCATE"), (5, "fewer bytes")])
 def test_an_error_in_an_exchange_is_the_ranks_failure(drive, sent, cause):
     driver = drive("self", 2).start()
     assert driver.ask(f"0 send {sent}") == ["0 done"]
@@ -391,7 +391,7 @@ def test_an_error_in_an_exchange_is_the_ranks_failure(drive, sent, cause):
     driver.fails(1, f"an exchange with rank 0 failed: .*{cause}")
 
 
-@pytest.mark.parametrize("launch, order", [("self", "compute 3500"), ("mpirun", "count 3500")])
+@pytest.mark.parametrize(("launch", "order"), [("self", "compute 3500"), ("mpirun", "count 3500")])
 def test_long_work_and_long_rest_are_no_faults(drive, launch, order):
     driver = drive(launch, 2, SHORT_S).start()
     driver.tell(f"0 {order}", "0 send 10")
@@ -429,7 +429,7 @@ def test_a_rank_outlives_a_signal_to_the_whole_job(drive, launch):
 
 
 @pytest.mark.parametrize(
-    "launch, sign, message",
+    ("launch", "sign", "message"),
     [
         ("self", "KILL", f"cairn: rank 1 on {HOST}: it did not start"),
         ("self", "STOP", f"cairn: rank 1 on {HOST}: it did not start within 5 s"),
@@ -445,7 +445,7 @@ def test_a_rank_that_does_not_reach_mpi_init(drive, job, launch, sign, message):
     assert message in driver.log()
 
 
-@pytest.mark.parametrize("sign, cause", [(signal.SIGKILL, "has died"), (signal.SIGSTOP, "silent")])
+@pytest.mark.parametrize(("sign", "cause"), [(signal.SIGKILL, "has died"), (signal.SIGSTOP, "silent")])
 def test_a_rank_that_does_not_leave_mpi_init(drive, job, sign, cause):
     driver = drive("self", 3, SHORT_S, env=job.before_ranks("[ $RANK = 0 ] && kill -STOP $$"))
     driver.tell("start")
@@ -479,7 +479,7 @@ def test_all_end_with_a_killed_driver(drive, launch):
 
 
 @pytest.mark.parametrize(
-    "launch, victim, sign, message",
+    ("launch", "victim", "sign", "message"),
     [
         ("self", "mpirun", signal.SIGKILL, "mpirun was killed by signal 9"),
         ("self", "mpirun", signal.SIGTERM, "mpirun is ending the ranks"),

@@ -23,7 +23,6 @@ static const char *const settings[][2] = {
     /* mpirun insists on a remote shell, though it has no use for one. */
     {"OMPI_MCA_plm_rsh_agent", "false"},
     {"OMPI_MCA_oob_tcp_if_include", "lo"},
-    {"PRTE_MCA_prte_if_include", "lo"},
     {"PMIX_MCA_gds", "hash"},
     /* hwloc would look for X displays and start OpenCL. */
     {"HWLOC_PLUGINS_BLACKLIST", "hwloc_gl,hwloc_opencl"},

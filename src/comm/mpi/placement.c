@@ -32,7 +32,7 @@ static hwloc_cpuset_t domains_of(hwloc_topology_t topology, hwloc_const_cpuset_t
     return cpus;
 }
 
-static void share_mask(hwloc_topology_t topology, struct place **sharers, int n)
+static void share_mask(hwloc_topology_t topology, struct placement **sharers, int n)
 {
     hwloc_const_cpuset_t mask = sharers[0]->mask;
     hwloc_cpuset_t cores = cores_in(topology, mask), *shares = xcalloc((size_t)n, sizeof(hwloc_cpuset_t));
@@ -40,7 +40,7 @@ static void share_mask(hwloc_topology_t topology, struct place **sharers, int n)
     if (hwloc_topology_dup(&usable, topology) == 0 && hwloc_topology_restrict(usable, cores, 0) == 0)
         hwloc_distrib(usable, &(hwloc_obj_t){hwloc_get_root_obj(usable)}, 1, shares, (unsigned)n, INT_MAX, 0);
     for (int i = 0; i < n; i++) {
-        struct place *p = sharers[i];
+        struct placement *p = sharers[i];
         /* There is no share if the mask names no CPU that the topology knows. */
         p->n_threads = shares[i] ? hwloc_bitmap_weight(shares[i]) : 1;
         p->cpus = shares[i] ? domains_of(topology, shares[i]) : hwloc_bitmap_dup(mask);
@@ -54,10 +54,10 @@ static void share_mask(hwloc_topology_t topology, struct place **sharers, int n)
 }
 
 /* A step lasts as long as its slowest rank, so the largest shares give way first. */
-static void keep_to_quota(struct place *places, int n_ranks, int quota_cores)
+static void keep_to_quota(struct placement *places, int n_ranks, int quota_cores)
 {
     for (;;) {
-        struct place *largest = places;
+        struct placement *largest = places;
         int total = 0;
         for (int i = 0; i < n_ranks; i++) {
             total += places[i].n_threads;
@@ -69,9 +69,9 @@ static void keep_to_quota(struct place *places, int n_ranks, int quota_cores)
     }
 }
 
-void place_ranks(hwloc_topology_t topology, struct place *places, int n_ranks, int quota_cores)
+void place_ranks(hwloc_topology_t topology, struct placement *places, int n_ranks, int quota_cores)
 {
-    struct place **sharers = xcalloc((size_t)n_ranks, sizeof(struct place *));
+    struct placement **sharers = xcalloc((size_t)n_ranks, sizeof(struct placement *));
     for (int i = 0; i < n_ranks; i++)
         places[i].cpus = NULL;
     for (int first = 0; first < n_ranks; first++) {

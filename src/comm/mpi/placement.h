@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-struct place {
+struct placement {
     hwloc_const_cpuset_t mask; /* given: the affinity that the rank started with */
     int n_threads;
     hwloc_cpuset_t cpus; /* the NUMA domains that cover its share, within the mask */
@@ -13,7 +13,7 @@ struct place {
 
 /* Ranks with the same mask divide its physical cores, along the topology's boundaries. Together they get no
  * more than `quota_cores` threads, but each gets one. The caller frees each `cpus`. */
-void place_ranks(hwloc_topology_t topology, struct place *places, int n_ranks, int quota_cores);
+void place_ranks(hwloc_topology_t topology, struct placement *places, int n_ranks, int quota_cores);
 
 /* This machine, and the calling thread's affinity. */
 struct host_layout {

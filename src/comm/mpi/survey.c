@@ -20,7 +20,7 @@ struct card {
 };
 
 /* The share of one of a host's ranks, with the means of them all. */
-static struct share divide_host(hwloc_topology_t topology, struct place *places, int n_ranks, int own)
+static struct share divide_host(hwloc_topology_t topology, struct placement *places, int n_ranks, int own)
 {
     place_ranks(topology, places, n_ranks, machine_cpu_quota(""));
     struct share s = {.n_threads = places[own].n_threads,
@@ -38,7 +38,7 @@ bool survey_this_host(int n_ranks, struct rank_means *out, struct error *err)
     struct host_layout host;
     if (!host_layout_load(&host, err))
         return false;
-    struct place *places = xcalloc((size_t)n_ranks, sizeof *places);
+    struct placement *places = xcalloc((size_t)n_ranks, sizeof *places);
     for (int i = 0; i < n_ranks; i++)
         places[i].mask = host.mask;
     *out = divide_host(host.topology, places, n_ranks, 0).means;
@@ -63,7 +63,7 @@ static struct card own_card(const struct host_layout *host)
 
 static struct share share_among(hwloc_topology_t topology, const struct card *cards, int n_ranks, int rank)
 {
-    struct place *places = xcalloc((size_t)n_ranks, sizeof *places);
+    struct placement *places = xcalloc((size_t)n_ranks, sizeof *places);
     int n = 0, own = 0;
     for (int i = 0; i < n_ranks; i++) {
         if (i != rank && memcmp(&cards[i].host, &cards[rank].host, sizeof cards->host) != 0)

@@ -91,7 +91,7 @@ class Job:
 
     def processes(self):
         """{pid: environment} of those that are alive."""
-        everyone = {int(name): environment(name) for name in os.listdir("/proc") if name.isdigit()}
+        everyone = {int(path.name): environment(path.name) for path in Path("/proc").glob("[0-9]*")}
         ours = {pid: env for pid, env in everyone.items() if self.env.items() <= env.items()}
         self.folders |= {env["CAIRN_KEEPER_FOLDER"] for env in ours.values() if "CAIRN_KEEPER_FOLDER" in env}
         return ours

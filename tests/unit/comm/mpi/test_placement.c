@@ -23,7 +23,7 @@ static struct placed place(const char *machine, const char *const *masks, int n_
     assert_int_equal(hwloc_topology_init(&topology), 0);
     assert_int_equal(hwloc_topology_set_synthetic(topology, machine), 0);
     assert_int_equal(hwloc_topology_load(topology), 0);
-    struct place places[MAX_RANKS];
+    struct placement places[MAX_RANKS];
     hwloc_cpuset_t sets[MAX_RANKS];
     for (int i = 0; i < n_ranks; i++) {
         places[i].mask = sets[i] = hwloc_bitmap_alloc();
