@@ -53,7 +53,7 @@ bool identity_check(const struct identity *ours, const struct identity *theirs, 
         return true;
     struct buffer parts = {0};
     compare_checksums(&parts, "config.json", ours->config, theirs->config);
-    compare_checksums(&parts, "the weights", ours->weights, theirs->weights);
+    compare_checksums(&parts, "the weights or --text-only", ours->weights, theirs->weights);
     compare_choices(&parts, "--precision", (const char *const[]){"fast", "exact", NULL}, ours->precision,
                     theirs->precision);
     compare_choices(&parts, "--quantize", (const char *const[]){"none", "q8", "q4", NULL}, ours->quantization,
