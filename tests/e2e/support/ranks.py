@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -32,6 +33,11 @@ def thread_ids(pid):
 def cpu_seconds(pid):
     user, system = about(pid, "stat").rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def wakeups(pid):
+    statuses = [about(pid, f"task/{thread}/status") for thread in thread_ids(pid)]
+    return sum(int(count) for status in statuses for count in re.findall(r"ctxt_switches:\s*(\d+)", status))
 
 
 def pause(pid):
@@ -102,6 +108,10 @@ class Job:
     def rank(self, rank):
         """Waits for its process. Under mpirun, that of rank 0 is the driver."""
         return self.find(lambda _, env: env.get("OMPI_COMM_WORLD_RANK") == str(rank), f"rank {rank}")
+
+    def driver(self, launch, process):
+        """The process that serves or scores, given the one that the test started."""
+        return self.rank(0) if launch == "mpirun" else process.pid
 
     def named(self, name):
         """Waits for the process of "mpirun" or "cairn-keeper"."""
