@@ -15,11 +15,22 @@
 static const char CLEAR_LINE[] = "\r\033[K";
 
 static atomic_bool is_verbose;
+static _Thread_local bool thread_is_quiet;
 static atomic_bool line_is_open; /* a progress line waits on the terminal to be overwritten */
 
 void log_set_verbose(bool verbose)
 {
     is_verbose = verbose;
+}
+
+void log_quieten_thread(void)
+{
+    thread_is_quiet = true;
+}
+
+static bool shows_notes(void)
+{
+    return is_verbose && !thread_is_quiet;
 }
 
 static void write_line(const char *label, const char *text, bool leave_open)
@@ -44,7 +55,7 @@ PRINTF_LIKE(2, 0) static void write_message(const char *label, const char *forma
 
 void log_note(const char *format, ...)
 {
-    if (!is_verbose)
+    if (!shows_notes())
         return;
     va_list args;
     va_start(args, format);
@@ -78,7 +89,7 @@ struct progress progress_start(const char *what, enum progress_unit unit, uint64
 void progress_update(struct progress *p, uint64_t done)
 {
     const double now = clock_seconds();
-    if (!is_verbose || now - p->shown_s < 0.2)
+    if (!shows_notes() || now - p->shown_s < 0.2)
         return;
     const bool terminal = isatty(STDERR_FILENO);
     if (!terminal && now - p->shown_s < (p->visible ? 5 : 1))

@@ -10,6 +10,9 @@
 /* A library is quiet unless asked: notes and progress are off until this turns them on. */
 void log_set_verbose(bool verbose);
 
+/* Turns them off for the calling thread alone, for good. */
+void log_quieten_thread(void);
+
 void log_note(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_warning(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_error(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -4,8 +4,11 @@
  *                                                                  `-- MPI --'
  *
  * The driver is the process that the user talks to. It starts `mpirun` for the ranks on this host; or, if
- * mpirun started the program, it is rank 0's process, in which the rank itself is a thread. The driver never
- * calls MPI after that start, so it outlives any rank's failure. */
+ * mpirun started the program, it is rank 0's process, in which the rank itself is a thread. No thread of the
+ * driver's own calls MPI, so it can tell of any rank's failure. Under the user's mpirun it must be quick:
+ * that kills it a second or two later.
+ *
+ * mpi/ implements this, starting at ranks.c. alone.c stands in for it where there is no MPI. */
 #pragma once
 
 #include <stdatomic.h>
@@ -28,7 +31,8 @@ struct post {
 void *post_take(struct post *p, size_t *size_bytes);
 void post_reply(struct post *p, const struct iovec *parts, int n_parts);
 
-/* A busy rank shows progress by using the CPU; or, while a counter is set, only by raising that. */
+/* A busy rank shows progress by exchanging bytes, and by using its thread's CPU outside exchanges. While a
+ * counter is set, raising that takes the place of the second. NULL unsets it. */
 void post_count_progress(struct post *p, const _Atomic uint64_t *counter);
 
 /* Takes orders until it is dismissed. A failure is reported to the driver, and ends all ranks. */
@@ -42,11 +46,13 @@ typedef bool rank_work(struct post *p, struct error *err);
 enum process_role { ROLE_DRIVER, ROLE_RANK };
 
 /* Call it once, before any thread is started. Outside mpirun, or as its only process, it does nothing and
- * gives ROLE_DRIVER. In a rank's own process it returns only when `work` is over. */
+ * gives ROLE_DRIVER. In a rank's own process it returns only when the rank is over. Under the user's mpirun
+ * it ends the process itself if the ranks never meet, and ends a rank's process after another's failure. */
 bool ranks_join(rank_work *work, enum process_role *role, struct error *err);
 
-/* Call it last, whatever happened. It dismisses any ranks that are left. If it returns false, a thread is
- * stuck, and the process must end with _exit. */
+/* Call it last, whatever happened. It dismisses any ranks that are left, even while another thread is
+ * starting them or sending to them. If it returns false, a thread runs on, and the process must end with
+ * _exit. */
 bool ranks_leave(void);
 
 /* The driver's side. */
@@ -74,14 +80,16 @@ struct rank_handlers {
 
 struct ranks;
 
-/* Starts the ranks, or takes those that were found. A rank fails if it is silent for `timeout_s`, or if some
- * are busy and none makes progress for so long. */
+/* Starts the ranks, or takes those that were found, and returns when all are ready; a failure until then is
+ * its error, and reaches no handler. A process may call it once. A rank fails if it is silent for
+ * `timeout_s`, or if some are busy and none makes progress for so long. */
 struct ranks *ranks_start(int n_ranks, double timeout_s, struct rank_handlers handlers, struct error *err);
 
-/* Returns when the bytes are on their way. After a failure it does nothing. One thread at a time. */
+/* Returns when the bytes are on their way. A rank queues its orders while it computes, so the caller must
+ * bound those that are unanswered. An order or a reply may have 16 GiB. After a failure it does nothing. */
 void ranks_send(struct ranks *r, int rank, const struct iovec *parts, int n_parts);
 
-/* As of its last heartbeat. Any thread may ask. */
+/* As of its last heartbeat, up to a second ago. Any thread may ask. */
 struct rank_status {
     char host[64];
     int pid;
@@ -91,5 +99,6 @@ struct rank_status {
 
 struct rank_status ranks_status(struct ranks *r, int rank);
 
-/* Dismisses them, and kills those that linger. No handler runs after it. Takes NULL. */
+/* Dismisses them, and gives them two seconds for the orders that they have. No handler runs after it. Takes
+ * NULL. */
 void ranks_stop(struct ranks *r);

@@ -157,9 +157,9 @@ def test_the_status_follows_the_rank(drive, launch):
 @both_ways
 def test_ranks_log_only_warnings(drive, launch):
     driver = drive(launch, 2).start()
-    assert driver.ask("1 say") == ["1 done"]
+    assert driver.ask("all say", 2) == from_all(2, "done")
     assert driver.end() == 0
-    assert driver.log() == "cairn: warning: a warning from rank 1\n"
+    assert sorted(driver.log().splitlines()) == [f"cairn: warning: a warning from rank {n}" for n in (0, 1)]
 
 
 @both_ways
@@ -330,10 +330,11 @@ def test_a_rank_of_another_version_is_refused(drive, job, tool, tmp_path, launch
 
 
 @both_ways
-def test_a_failed_rank_gives_its_own_error(drive, launch):
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_failed_rank_gives_its_own_error(drive, launch, rank):
     driver = drive(launch, 3).start()
-    driver.tell("0 exchange 100", "2 exchange 100", "1 fail")
-    driver.fails(1, "it was told to fail", ERR_CORRUPT)
+    driver.tell(f"{1 - rank} exchange 100", "2 exchange 100", f"{rank} fail")
+    driver.fails(rank, "it was told to fail", ERR_CORRUPT)
     if launch == "self":
         assert driver.log() == "cairn: the ranks have failed\n"
 

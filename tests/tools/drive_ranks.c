@@ -307,7 +307,8 @@ static void *start(void *context)
 static bool start_ranks(struct driver *d, struct error *err)
 {
     pthread_t thread;
-    if (pthread_create(&thread, NULL, start, &(struct start){d, err}) != 0)
+    struct start s = {d, err};
+    if (pthread_create(&thread, NULL, start, &s) != 0)
         return error_set(err, ERR_IO, "cannot start a thread");
     pthread_join(thread, NULL);
     if (!d->ranks)

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "base/machine.h"
 #include "comm/mpi/exchange.h"
 #include "comm/mpi/line.h"
@@ -112,6 +113,7 @@ static void report_failure(void *context, const struct error *err)
 
 static bool start_and_work(struct lifeline *l, struct error *err)
 {
+    log_quieten_thread(); /* the driver speaks for all, and may be this very process */
     struct share share;
     if (!l->options.get_share(&share, err))
         return false;

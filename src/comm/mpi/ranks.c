@@ -31,7 +31,6 @@ static struct {
 /* A signal to the whole job asks the driver to drain, for which it needs its ranks. */
 static void become_rank(void)
 {
-    log_set_verbose(false);
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGTERM);
