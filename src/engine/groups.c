@@ -60,7 +60,8 @@ static struct offer offer_of(const struct scheduler *s, const struct sequence *q
         for (const struct sequence *other = TAILQ_FIRST(lists[i]); other && other != q;
              other = TAILQ_NEXT(other, link)) {
             const int n_left = MAX(0, other->job->n_prompt - other->lease.n_tokens);
-            if (n_left && (lists[i] == &s->running || !TAILQ_NEXT(other, link)))
+            const bool is_last = !TAILQ_NEXT(other, link) || TAILQ_NEXT(other, link) == q;
+            if (n_left && (lists[i] == &s->running || is_last))
                 n_known = MAX(n_known, shared_length(q, other));
             n_due += n_left;
             offer.n_sequences++;

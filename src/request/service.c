@@ -240,14 +240,22 @@ static bool check_config(const char *model, const struct service_options *option
     return ok;
 }
 
+uint64_t service_spare_memory(const struct service_options *options)
+{
+    int n_threads;
+    uint64_t size_bytes;
+    return device_survey(layout_ranks(&options->layout), &n_threads, &size_bytes, &(struct error){0})
+               ? size_bytes
+               : machine_spare_memory("");
+}
+
 struct service *service_open(const char *model, const struct service_options *options, struct error *err)
 {
-    const int n_local_ranks = device_ranks_given() ? 1 : layout_ranks(&options->layout);
-    const uint64_t within_reach = (process_memory() + machine_spare_memory("")) / (uint64_t)n_local_ranks;
+    const uint64_t within_reach = process_memory() + service_spare_memory(options);
     if (options->memory_bytes > within_reach)
         log_warning("--memory is %s, but this machine can spare only %s%s",
                     format_bytes(options->memory_bytes).text, format_bytes(within_reach).text,
-                    n_local_ranks > 1 ? " for each rank" : "");
+                    layout_ranks(&options->layout) > 1 ? " for each rank" : "");
     if (!options->random_weights && !file_exists(model) && !check_config(model, options, err))
         return NULL;
     const enum model_files files = !options->random_weights ? FILES_WEIGHTS

@@ -68,6 +68,9 @@ struct service {
     struct engine *engine; /* once started */
 };
 
+/* What each rank could have of its host. */
+uint64_t service_spare_memory(const struct service_options *options);
+
 /* `model` is a folder or a hub name. */
 struct service *service_open(const char *model, const struct service_options *options, struct error *err);
 /* One that can only render and count prompts. It needs no weights, and config.json only `with_images`. */

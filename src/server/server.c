@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/machine.h"
 #include "base/units.h"
 #include "protocol/responses/store.h"
 #include "server/footprint.h"
@@ -44,7 +43,8 @@ static uint64_t request_memory(const struct server_options *o)
 {
     if (o->request_bytes)
         return o->request_bytes;
-    const uint64_t memory = o->service.memory_bytes ? o->service.memory_bytes : machine_spare_memory("");
+    const uint64_t memory =
+        o->service.memory_bytes ? o->service.memory_bytes : service_spare_memory(&o->service);
     const uint64_t wanted = footprint_of_text(o->http.max_body_bytes) / 4 * 5;
     return MAX(LEAST_REQUEST_BYTES, MIN(MAX(wanted, USUAL_REQUEST_BYTES), memory / MEMORY_SHARE));
 }

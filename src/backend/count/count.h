@@ -1,5 +1,6 @@
 /* A back end without data. It takes a real model's real calls, reads and computes nothing, and notes the
- * memory that they would need on a device. Its streams record theirs in `peak`. */
+ * memory that they would need on a device, and what they would send to other ranks. Its streams record their
+ * memory in `peak`. */
 #pragma once
 
 #include "backend/backend.h"
@@ -10,3 +11,11 @@ struct backend *count_backend_new(const struct device *device);
 struct stream count_stream(struct backend *b);
 
 uint64_t count_weight_bytes(const struct backend *b);
+
+/* Of one rank. A sum is counted as a scatter and a gather, and tokens as if they chose experts at random. */
+struct traffic {
+    int n_collectives;
+    double sent_bytes;
+};
+
+struct traffic count_traffic(const struct backend *b);

@@ -78,9 +78,39 @@ static void worth_falls_with_age_and_rises_with_the_gap_and_with_forks(void **st
     assert_true(snapshot_worth(SNAPSHOT_MESSAGE, 2, 500, 1) > usual);
 }
 
+static int chosen(struct offer a, struct offer b)
+{
+    return policy_choose_group((struct offer[]){a, b}, 2);
+}
+
+static void a_prompt_goes_to_its_prefix_unless_that_group_is_too_crowded(void **state)
+{
+    (void)state;
+    const struct offer empty = {.n_new_tokens = 12100};
+    assert_int_equal(chosen(empty, (struct offer){.n_new_tokens = 100, .n_sequences = 8}), 1);
+    assert_int_equal(
+        chosen(empty, (struct offer){.n_new_tokens = 100, .n_due_tokens = 1 << 20, .is_full = true}), 1);
+    assert_int_equal(chosen(empty, (struct offer){.n_new_tokens = 100, .n_sequences = 16}), 0);
+    assert_int_equal(chosen((struct offer){12000, .is_full = true}, empty), 1);
+    assert_int_equal(chosen((struct offer){12100, .n_sequences = 1}, empty), 1);
+    assert_int_equal(chosen((struct offer){12100, .n_used_pages = 1}, empty), 1);
+}
+
+static void a_prompt_is_paced_for_decodes_in_other_groups(void **state)
+{
+    (void)state;
+    struct claim prompt = {.most_rows = 5000, .rows_to_go = 5000};
+    struct step_room room = policy_micro_batch(512, 1, 0, 0);
+    room.holds_up_decodes = true;
+    policy_share_rows(&prompt, 1, room, (struct pace){0.01, 0.002});
+    assert_int_equal(prompt.n_rows, 100);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_prompt_goes_to_its_prefix_unless_that_group_is_too_crowded),
+        cmocka_unit_test(a_prompt_is_paced_for_decodes_in_other_groups),
         cmocka_unit_test(decodes_go_first_then_the_oldest_prompt_then_the_shortest),
         cmocka_unit_test(chunks_beside_decodes_follow_the_pace),
         cmocka_unit_test(the_earliest_arrival_is_never_preempted),

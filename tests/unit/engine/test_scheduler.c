@@ -175,7 +175,7 @@ static void check_random_traffic(int n_stages, int n_lanes)
 {
     uint64_t n_preemptions = 0;
     uint64_t n_cached = 0;
-    for (uint64_t seed = 0; seed < 150; seed++) {
+    for (uint64_t seed = 0; seed < 200; seed++) {
         struct random r = {seed << 32};
         const int n_seats = 1 + random_below(&r, 6);
         const int n_pages = 2 * n_seats + random_below(&r, 12);

@@ -8,10 +8,15 @@ enum { STREAM_BYTES = 64 << 20 };
 
 struct rig rig_open(struct device_options options)
 {
+    return rig_open_on(options, NULL);
+}
+
+struct rig rig_open_on(struct device_options options, struct fabric *fabric)
+{
     struct error err;
     struct rig rig = {.device = cpu_device_new(options, &err)};
     assert_ok(rig.device, &err);
-    assert_ok(rig.backend = rig.device->open(rig.device, NULL, &err), &err);
+    assert_ok(rig.backend = rig.device->open(rig.device, fabric, &err), &err);
     const struct stream_sizes sizes = {STREAM_BYTES, STREAM_BYTES};
     assert_ok(stream_open(&rig.stream, rig.backend, sizes, &err), &err);
     return rig;

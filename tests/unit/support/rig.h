@@ -11,6 +11,7 @@ struct rig {
 };
 
 struct rig rig_open(struct device_options options);
+struct rig rig_open_on(struct device_options options, struct fabric *fabric);
 void rig_close(struct rig *rig);
 
 /* `values` is optional. */
