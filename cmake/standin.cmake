@@ -21,8 +21,10 @@ function(standin_library name)
         BUILD_WITH_INSTALL_RPATH ON
         INSTALL_RPATH $ORIGIN)
     # The vendor's functions are declared by their callers alone.
-    target_compile_options(standin_${name} PRIVATE -Wno-missing-prototypes -O3 -ffp-contract=fast -fno-trapping-math)
-    target_link_options(standin_${name} PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+    target_compile_options(standin_${name} PRIVATE -Wno-missing-prototypes
+        -O3 -ffp-contract=fast -fno-trapping-math -fno-strict-aliasing -fopenmp-simd)
+    # nodelete: the streams' threads and the counters outlive a dlclose.
+    target_link_options(standin_${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
     target_link_libraries(standin_${name} PRIVATE Threads::Threads m)
     if(NOT name STREQUAL "core")
         target_link_libraries(standin_${name} PRIVATE standin_core)
