@@ -198,6 +198,9 @@ struct op *op_begin(const char *name, kernel *run, size_t arguments_size); /* na
 void *op_arguments(struct op *op);                                         /* zeroed */
 int op_finish(struct op *op, PHASE_ONE_RESULTS);
 int op_launch(const char *name, void *workspace, uint64_t workspace_size, struct op *executor, void *stream);
+/* For a call that makes the same checks but no executor. */
+struct op *op_begin_query(const char *name);
+int op_end_query(struct op *op);
 
 /* Declare every tensor argument, absent ones too, in the order of the prototype: that numbers them for
  * aclSetInputTensorAddr and aclSetOutputTensorAddr. Each returns the executor's own copy. They refuse a type

@@ -38,9 +38,9 @@ static void clear_op(void *object)
     }
 }
 
-struct op *op_begin(const char *name, kernel *run, size_t arguments_size)
+static struct op *begin(const char *name, enum table table, kernel *run, size_t arguments_size)
 {
-    int status = call_enter(name, PHASE_ONE_CALLS, NEEDS_CONTEXT);
+    int status = call_enter(name, table, NEEDS_CONTEXT);
     struct op *op = object_new(EXECUTOR, sizeof *op, clear_op);
     op->name = name;
     op->run = run;
@@ -49,6 +49,24 @@ struct op *op_begin(const char *name, kernel *run, size_t arguments_size)
     op->last = &op->first;
     op->arguments = keep(op, arguments_size);
     return op;
+}
+
+struct op *op_begin(const char *name, kernel *run, size_t arguments_size)
+{
+    return begin(name, PHASE_ONE_CALLS, run, arguments_size);
+}
+
+struct op *op_begin_query(const char *name)
+{
+    return begin(name, CALLS, NULL, 0);
+}
+
+int op_end_query(struct op *op)
+{
+    int status = op->status;
+    object_retire(op);
+    standin_unlock();
+    return status;
 }
 
 void *op_arguments(struct op *op)
