@@ -323,7 +323,8 @@ def test_a_rank_of_another_version_is_refused(drive, job, tool, tmp_path, launch
     driver = drive(launch, 3, env=job.before_ranks(f'[ $RANK = 2 ] && shift && exec {other} "$@"'))
     driver.tell("start")
     assert driver.end() == 1
-    assert len(re.findall(f"rank 2 on {HOST}: it is cairn .*, protocol X, but ", driver.log())) == 1
+    ours = "rank 0" if launch == "mpirun" else "this"
+    assert len(re.findall(f"rank 2 on {HOST}: it is cairn .*, protocol X, but {ours} is", driver.log())) == 1
 
 
 # Faults of ranks
