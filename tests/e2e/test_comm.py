@@ -509,7 +509,7 @@ def test_all_end_with_the_users_killed_mpirun(drive, job):
     assert re.search(r"failure .*mpirun.* has died", said.read_text())
 
 
-def test_ranks_give_up_on_a_silent_rank_0(drive):
+def test_ranks_give_up_on_a_silent_rank_0(drive, job):
     driver = drive("mpirun", 2, SHORT_S).start()
     wait_for(lambda: driver.ask("1 count 10") and driver.ask("status 1")[0].endswith("counter 10"))
     pause(driver.pids[0])
