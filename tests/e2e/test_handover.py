@@ -12,6 +12,7 @@ from support.completions import body_for, complete, random_ids, together
 from support.handover import (
     EXACT,
     PARCEL,
+    START,
     Caller,
     Counters,
     answer,
@@ -152,14 +153,35 @@ def test_choices_share_one_handover_and_prompts_each_have_theirs(plain, decode):
     assert counters["computed_tokens"] == 3 * 4 * 4
 
 
-def test_many_at_once_pass_through_little_memory(plain, prefill, decode):
-    prompts = [random_ids(700 + i, i) for i in range(40)]
+def test_more_at_once_than_there_are_seats_all_pass(plain, prefill, decode):
+    prompts = [random_ids(130 + i, i) for i in range(40)]
     counters = Counters(decode)
     got = together(lambda ids: answer(decode, ids), prompts)
     assert counters.outcomes() == {"done": 40}
-    assert counters["handover_received_bytes"] > 2 * decode.metrics()["cairn_handover_memory_limit_bytes"]
     assert got == together(lambda ids: answer(plain, ids), prompts)
     wait_until_free(decode, prefill)
+
+
+def test_readers_that_pause_hold_no_more_than_the_memory_for_parcels(cairn, tmp_path):
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 256}
+    config |= {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 8, "rms_norm_eps": 1e-5}
+    config |= {"num_attention_heads": 32, "head_dim": 128, "max_position_embeddings": 512}
+    (tmp_path / "config.json").write_text(json.dumps(config))  # a page is 16 MiB
+    ids = random_ids(257, "wide")
+    with prefiller(cairn, tmp_path, "--random-weights") as prefill:
+        complete(prefill, ids, 1)
+        readers = [Caller(prefill).frames(order_of(ids)) for _ in range(5)]
+        assert all(any(frame.kind == START for frame in frames) for frames in readers)
+        wait_for_metric(prefill, "cairn_handover_sent_tokens_total", lambda n: n >= 2 * 64)
+        metrics = prefill.metrics()
+        assert 0 < metrics["cairn_handover_memory_bytes"] <= metrics["cairn_handover_memory_limit_bytes"]
+        assert metrics["cairn_handover_sent_tokens_total"] == 2 * 64
+        assert (
+            metrics["cairn_request_memory_bytes"] < 1 << 20
+        )  # so there are no copies in the sockets' buffers
+        positions = together(lambda frames: [f.value for f in frames if f.kind == PARCEL], readers)
+        assert positions == [[0, 64, 128, 192]] * 5
+        wait_until_free(prefill)
 
 
 def test_parcels_leave_while_the_prefill_goes_on(prefill, decode):
@@ -264,7 +286,7 @@ def test_a_header_chooses_only_among_the_listed_servers(plain, prefill, decode):
 
 def test_the_frames_are_as_documented(prefill):
     frames = list(Caller(prefill).frames(order_of(random_ids(200, "frames"), 64, [10, 200], b"frames")))
-    assert [f[:3] for f in frames] == [(2, 0, 0), (PARCEL, 64, 64), (PARCEL, 64, 128), (PARCEL, 7, 192)]
+    assert [f[:3] for f in frames] == [(START, 0, 0), (PARCEL, 64, 64), (PARCEL, 64, 128), (PARCEL, 7, 192)]
     identity = Caller(prefill).greet()[0]
     page_bytes, slot_bytes = (int.from_bytes(identity[at : at + 8], "little") for at in (16, 24))
     assert [len(f.payload) for f in frames] == [0, page_bytes, page_bytes, 7 * page_bytes // 64 + slot_bytes]
