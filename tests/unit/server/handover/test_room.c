@@ -8,7 +8,7 @@ enum { PAGE = 10, SLOT = 90, N_GUESTS = 30, N_PARCELS = 40 };
 static int fill(struct room *r, struct guest *g, uint64_t size_bytes)
 {
     int n = 0;
-    while (room_take(r, g, size_bytes))
+    while (n < N_PARCELS && room_take(r, g, size_bytes))
         n++;
     return n;
 }
