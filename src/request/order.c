@@ -94,19 +94,26 @@ struct reader {
     struct file_usage usage;
     struct document *document; /* of the latest file, if that is a PDF */
     struct source *source;     /* of the latest picture */
+    uint32_t pictures_end;     /* the position after that */
     struct error *err;
 };
 
-static bool too_short(struct error *err)
+static bool invalid(const struct reader *r, const char *message)
 {
-    return error_set(err, ERR_INVALID, "the order is shorter than it says");
+    error_set(r->err, ERR_INVALID, "%s", message);
+    return false;
+}
+
+static bool too_short(const struct reader *r)
+{
+    return invalid(r, "the order is shorter than it says");
 }
 
 /* Returns where they begin, or NULL. */
 static const char *take(struct reader *r, uint64_t length)
 {
     if (length > (uint64_t)(r->end - r->at)) {
-        too_short(r->err);
+        too_short(r);
         return NULL;
     }
     r->at += length;
@@ -142,7 +149,7 @@ static bool read_text(struct reader *r, const struct head_record *head)
         return false;
     for (size_t i = 1; i < q->message_ends.count; i++)
         if (q->message_ends.ids[i] < q->message_ends.ids[i - 1])
-            return error_set(r->err, ERR_INVALID, "the message ends do not ascend");
+            return invalid(r, "the message ends do not ascend");
     if (head->first_position % PAGE_TOKENS || head->first_position >= head->n_ids - 1)
         return error_set(r->err, ERR_INVALID,
                          "the first position must be a multiple of %d, before the prompt's last token",
@@ -186,11 +193,11 @@ static bool find_source(struct reader *r, const struct picture_record *record)
 {
     const bool follows_one = record->file_kind == SAME_FILE && r->source;
     if (!follows_one && record->file_kind != IMAGE_FILE && record->file_kind != PDF_FILE)
-        return error_set(r->err, ERR_INVALID, "it has no file");
+        return invalid(r, "it has no file");
     if (!follows_one && !read_file(r, record))
         return false;
     if (record->page >= (uint32_t)(r->document ? pdf_page_count(r->document->pdf) : 1))
-        return error_set(r->err, ERR_INVALID, "its file has no such page");
+        return invalid(r, "its file has no such page");
     if (!r->source || (uint32_t)r->source->page != record->page)
         set_source(r, source_of_page(r->service->media, r->document, (int)record->page));
     return meter_allows(r->request->meter, &r->usage, r->err);
@@ -217,10 +224,9 @@ static bool read_picture(struct reader *r)
     if (memcmp(&made, &said, sizeof made) != 0)
         return differs(r->err);
 
-    const struct picture *last = q->n_pictures ? &q->pictures[q->n_pictures - 1] : NULL;
-    if ((last && said.position < (uint32_t)(last->position + last->n_tokens)) ||
-        (uint64_t)said.position + said.n_tokens > q->prompt.count)
-        return error_set(r->err, ERR_INVALID, "it overlaps the one before, or passes the prompt's end");
+    if (said.position < r->pictures_end || (uint64_t)said.position + said.n_tokens > q->prompt.count)
+        return invalid(r, "it overlaps the one before, or passes the prompt's end");
+    r->pictures_end = said.position + said.n_tokens;
     picture.position = (int)said.position;
     picture.source->n_owners++;
     q->pictures[q->n_pictures++] = picture;
@@ -242,13 +248,13 @@ static bool read_pictures(struct reader *r, size_t count)
     if (count && !media->takes_images)
         return error_set(r->err, ERR_UNSUPPORTED, "the prompt has pictures, but %s", media->why_not.message);
     if (count > (size_t)(r->end - r->at) / sizeof(struct picture_record))
-        return too_short(r->err);
+        return too_short(r);
     q->pictures = xcalloc(count, sizeof *q->pictures);
     for (size_t i = 0; i < count; i++)
         if (!read_picture(r))
             return blame(i, r->err);
     if (r->at != r->end)
-        return error_set(r->err, ERR_INVALID, "the order is longer than it says");
+        return invalid(r, "the order is longer than it says");
     for (size_t i = 0; i < count; i++)
         if (!source_is_sound(source_of(&q->pictures[i]), r->err))
             return blame(i, r->err);

@@ -3,9 +3,7 @@
  *     in use -> resting -> in use
  *
  * One that fails is rested, for longer each time until a handover succeeds. Then a thread of its own greets
- * it until it answers, so no request waits to find out. Any thread may use this; it takes the handover's
- * lock.
- */
+ * it until it answers, so no request waits to find out. Any thread may use this, without the lock. */
 #pragma once
 
 #include "net/http_link.h"

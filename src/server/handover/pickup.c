@@ -338,21 +338,25 @@ struct pickups *pickups_attach(struct handover *h, struct peers *peers, int want
 
 bool pickups_settle(struct pickups *all)
 {
-    while (all) {
-        pthread_mutex_lock(&all->handover->lock);
-        struct transfer *t = LIST_FIRST(&all->transfers);
-        const bool is_empty = !t;
-        while (t && (!t->is_finished || t->pickup->transfer))
-            t = LIST_NEXT(t, link);
-        if (t)
+    if (!all)
+        return true;
+    LIST_HEAD(, transfer) over = LIST_HEAD_INITIALIZER(over);
+    pthread_mutex_lock(&all->handover->lock);
+    for (struct transfer *t = LIST_FIRST(&all->transfers), *next; t; t = next) {
+        next = LIST_NEXT(t, link);
+        if (t->is_finished && !t->pickup->transfer) {
             LIST_REMOVE(t, link);
-        pthread_mutex_unlock(&all->handover->lock);
-        if (!t)
-            return is_empty;
+            LIST_INSERT_HEAD(&over, t, link);
+        }
+    }
+    const bool has_settled = LIST_EMPTY(&all->transfers);
+    pthread_mutex_unlock(&all->handover->lock);
+    for (struct transfer *t = LIST_FIRST(&over), *next; t; t = next) {
+        next = LIST_NEXT(t, link);
         pthread_join(t->thread, NULL);
         free(t);
     }
-    return true;
+    return has_settled;
 }
 
 const char *pickups_outcome(const struct pickups *all)
