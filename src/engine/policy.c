@@ -120,17 +120,30 @@ struct step_room policy_micro_batch(int step_rows, int n_stages, int n_decoding,
     return (struct step_room){step_rows, CEIL_DIV(n_decoding, n_stages), n_prompt_rows, false};
 }
 
+/* A pipeline is not always full: the first decodes may be back before the last have left. Returns the rows
+ * that it gave. */
+static int grant_decodes(struct claim *claims, int n_claims, int most)
+{
+    int n_missed = 0;
+    for (const struct claim *c = claims; c < claims + n_claims; c++)
+        n_missed = MAX(n_missed, c->n_missed);
+    int n_decodes = 0;
+    for (; n_missed >= 0; n_missed--)
+        for (struct claim *c = claims; c < claims + n_claims; c++)
+            if (c->decoding && c->n_missed == n_missed)
+                n_decodes += grant(c, n_decodes < most);
+    return n_decodes;
+}
+
 void policy_share_rows(struct claim *claims, int n_claims, struct step_room room, struct pace pace)
 {
-    int n_decodes = 0;
     struct claim *oldest = NULL;
     for (struct claim *c = claims; c < claims + n_claims; c++) {
         c->n_rows = 0;
-        if (c->decoding)
-            n_decodes += grant(c, n_decodes < MIN(room.n_rows, room.n_decodes));
-        else if (!oldest && c->most_rows)
+        if (!oldest && !c->decoding && c->most_rows)
             oldest = c;
     }
+    const int n_decodes = grant_decodes(claims, n_claims, MIN(room.n_rows, room.n_decodes));
     int left = MIN(room.n_rows - n_decodes, room.n_prompt_rows);
     if (n_decodes || room.holds_up_decodes)
         left = (int)MIN(left, rows_beside_decodes(pace));

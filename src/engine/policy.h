@@ -55,7 +55,8 @@ struct claim {
     int most_rows;  /* that it can use; 0 if it must sit this step out */
     int rows_to_go; /* until it, or one that waits for it, has something to show */
     bool decoding;
-    int n_rows; /* the answer */
+    int n_rows;   /* the answer */
+    int n_missed; /* steps in a row for which it was ready to decode, and was left out */
 };
 
 /* What one step may take. */
@@ -68,6 +69,7 @@ struct step_room {
  * to `n_prompt_tokens`, are cut finer than a step could hold, if they are short. */
 struct step_room policy_micro_batch(int step_rows, int n_stages, int n_decoding, int n_prompt_tokens);
 
-/* Claims come in order of arrival. Decodes go first. Beside them, prompts get only as many rows as keep the
- * step short. A quarter of those are the oldest prompt's, and the rest go to those nearest their goal. */
+/* Claims come in order of arrival. Decodes go first, and of those, the ones that have missed most steps.
+ * Beside them, prompts get only as many rows as keep the step short. A quarter of those are the oldest
+ * prompt's, and the rest go to those nearest their goal. */
 void policy_share_rows(struct claim *claims, int n_claims, struct step_room room, struct pace pace);

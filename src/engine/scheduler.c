@@ -90,7 +90,8 @@ static struct claim claim_of(const struct scheduler *s, const struct sequence *q
     const int left = sequence_goal(q) - done;
     struct claim claim = {.most_rows = q->stored_length || q->is_over ? 0 : MIN(left, supply_ready_rows(q)),
                           .rows_to_go = q->awaited_length > done ? q->awaited_length - done : left,
-                          .decoding = is_decoding(q)};
+                          .decoding = is_decoding(q),
+                          .n_missed = q->n_missed};
     if (cache_has_state(&s->cache))
         claim.most_rows = MIN(claim.most_rows, sequence_next_mark(q, done).length - done);
     if (sequence_is_scoring(q))
@@ -137,9 +138,11 @@ static void fill_step(struct scheduler *s, struct step *step, struct passenger *
     room.holds_up_decodes = tempo.any_decodes;
     policy_share_rows(s->claims, s->stats.n_running, room, tempo.pace);
     claim = s->claims;
-    for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), claim++)
+    for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), claim++) {
+        q->n_missed = claim->decoding && claim->n_rows < claim->most_rows ? q->n_missed + 1 : 0;
         if (claim->n_rows)
             *passenger++ = add_to_step(s, q, claim->n_rows, step);
+    }
     passenger->sequence = NULL;
 }
 

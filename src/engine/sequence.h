@@ -37,6 +37,7 @@ struct sequence {
     struct encoding **encodings; /* a place for each picture */
     int first_held, end_held;
     int n_in_flight; /* steps and parcels; it keeps its seat until they have landed */
+    int n_missed;    /* see struct claim */
 
     bool is_over;
     enum release release;

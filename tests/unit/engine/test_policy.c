@@ -6,8 +6,11 @@
 static void decodes_go_first_then_the_oldest_prompt_then_the_shortest(void **state)
 {
     (void)state;
-    struct claim claims[] = {
-        {5000, 5000, false, 0}, {0, 7, false, 0}, {900, 900, false, 0}, {1, 1, true, 0}, {30, 30, false, 0}};
+    struct claim claims[] = {{5000, 5000, false, 0, 0},
+                             {0, 7, false, 0, 0},
+                             {900, 900, false, 0, 0},
+                             {1, 1, true, 0, 0},
+                             {30, 30, false, 0, 0}};
     policy_share_rows(claims, COUNT_OF(claims), policy_micro_batch(201, 1, 0, 0),
                       (struct pace){0.01, 0.0001});
     const int expected[] = {50, 0, 120, 1, 30};
@@ -17,7 +20,7 @@ static void decodes_go_first_then_the_oldest_prompt_then_the_shortest(void **sta
 
 static int prompt_rows(struct pace pace, bool beside_decode)
 {
-    struct claim claims[] = {{100000, 100000, false, 0}, {1, 1, true, 0}};
+    struct claim claims[] = {{100000, 100000, false, 0, 0}, {1, 1, true, 0, 0}};
     policy_share_rows(claims, 1 + beside_decode, policy_micro_batch(512, 1, 0, 0), pace);
     return claims[0].n_rows;
 }

@@ -241,6 +241,23 @@ static void decodes_are_spread_over_the_stages_and_none_is_left_out(void **state
     finish_all(sim, jobs, COUNT_OF(jobs));
 }
 
+/* As when the engine's thread is busy between steps, with sampling or with a picture. */
+static void nor_if_steps_land_before_the_pipeline_is_full(void **state)
+{
+    (void)state;
+    for (int depth = 1; depth < 4; depth++) {
+        struct simulation *sim = simulation_new(with_ranks(toy_budget(12, 100, 40, 512), 4, 1));
+        sim->depth = depth;
+        struct toy_job *jobs[12];
+        for (size_t i = 0; i < COUNT_OF(jobs); i++)
+            jobs[i] = submit_random(sim, 3, 100, NULL);
+        simulation_drain(sim);
+        for (size_t i = 0; i < COUNT_OF(jobs); i++)
+            assert_in_range(jobs[i]->longest_wait_steps, 1, 2 * sim->budget.layout.pp);
+        finish_all(sim, jobs, COUNT_OF(jobs));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -256,6 +273,7 @@ int main(void)
         cmocka_unit_test(and_with_steps_in_flight_and_pages_in_lanes),
         cmocka_unit_test(one_prompt_fills_a_pipeline),
         cmocka_unit_test(decodes_are_spread_over_the_stages_and_none_is_left_out),
+        cmocka_unit_test(nor_if_steps_land_before_the_pipeline_is_full),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -44,6 +44,7 @@ struct simulation *simulation_new(struct budget budget)
         .rows = xcalloc((size_t)budget.n_pages * PAGE_TOKENS, sizeof *sim->rows),
         .slots = xcalloc((size_t)budget.n_slots, sizeof *sim->slots),
         .logits = xcalloc((size_t)budget.layout.pp * budget.step.n_outputs * TOY_VOCAB, sizeof *sim->logits),
+        .depth = budget.layout.pp,
         .reads_all_rows = true};
     scheduler_init(&sim->scheduler, &budget, TOY_VOCAB);
     return sim;
@@ -251,7 +252,7 @@ bool simulation_step(struct simulation *sim)
     const bool is_busy = sim->n_flying > 0;
     if (!is_busy)
         assert_int_equal(s->stats.n_running + s->stats.n_waiting, 0);
-    else if (!has_rows || sim->n_flying == sim->budget.layout.pp)
+    else if (!has_rows || sim->n_flying == sim->depth)
         land_oldest(sim);
     for (struct sequence *q; (q = scheduler_take_ended(s));)
         sequence_finish(q);

@@ -26,6 +26,7 @@ struct simulation {
     uint32_t *rows, *slots;
     float *logits; /* for each flight */
     int oldest_flight, n_flying, most_flying;
+    int depth; /* the steps in flight at which the oldest lands; at first, the stages */
     struct pace pace;
     bool reads_all_rows; /* or else only the last before each step, which is quicker */
     int64_t n_steps;
