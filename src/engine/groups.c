@@ -1,7 +1,6 @@
 #include "engine/groups.h"
 
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "engine/disk/archive.h"
 
 void groups_init(struct groups *g, const struct model *m, const struct budget *budget,
@@ -141,7 +140,6 @@ static void land_oldest(struct groups *g)
     const struct flight *flight;
     struct error failure;
     const bool ok = pipeline_land(&g->pipeline, &flight, &failure);
-    const double elapsed_s = clock_seconds() - flight->launched_s;
     struct step_load most = {0};
     for (int i = 0; i < g->count; i++) {
         const struct step_load load =
@@ -150,7 +148,7 @@ static void land_oldest(struct groups *g)
         most = (struct step_load){MAX(most.n_decodes, load.n_decodes),
                                   MAX(most.n_prompt_rows, load.n_prompt_rows)};
     }
-    g->pace = pace_after_step(g->pace, most.n_decodes, most.n_prompt_rows, elapsed_s);
+    g->pace = pace_after_step(g->pace, most.n_decodes, most.n_prompt_rows, flight->elapsed_s);
     g->total_steps++;
 }
 

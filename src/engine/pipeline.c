@@ -56,5 +56,7 @@ bool pipeline_land(struct pipeline *p, const struct flight **flight, struct erro
     *flight = f;
     p->oldest = (p->oldest + 1) % p->depth;
     p->n_flying--;
-    return team_wait(p->team, &f->receipt, err);
+    const bool ok = team_wait(p->team, &f->receipt, err);
+    f->elapsed_s = (f->receipt.done_s >= f->launched_s ? f->receipt.done_s : clock_seconds()) - f->launched_s;
+    return ok;
 }

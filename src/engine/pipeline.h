@@ -9,6 +9,7 @@ struct flight {
     struct receipt receipt;
     float *logits;
     double launched_s;
+    double elapsed_s; /* once it has landed: until it was done, however much later that was noticed */
 };
 
 struct pipeline {

@@ -28,6 +28,8 @@ static bool settle_first(struct replies *r, int rank)
     if (r->failure.code)
         debt->receipt->failure = r->failure;
     const bool is_done = --debt->receipt->n_awaited == 0;
+    if (is_done)
+        debt->receipt->done_s = clock_seconds();
     free(debt);
     if (is_done)
         pthread_cond_broadcast(&r->changed);

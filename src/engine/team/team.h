@@ -24,6 +24,7 @@ struct team_options {
 /* Follows one order or several. It starts as `{0}`, and must stay where it is until it is done. */
 struct receipt {
     int n_awaited;
+    double done_s; /* when its last reply came, if ranks sent any */
     struct error failure;
 };
 
