@@ -103,7 +103,8 @@ static bool import_parcels(struct scheduler *s, struct sequence *q)
     if (!port_is_clear(s->port))
         return true;
     for (size_t size_bytes = 0; q->lease.n_tokens < q->stored_length;) {
-        if (size_bytes >= s->port->batch_bytes / 2)
+        if (size_bytes &&
+            size_bytes + parcel_at(s, q, q->lease.n_tokens).size_bytes > s->port->batch_bytes / 2)
             return s->has_more = true;
         const struct parcel *parcel;
         const enum parcel_news news = source->poll(source, &parcel);

@@ -35,6 +35,7 @@ struct scheduler {
     struct sequence_list waiting, running, ended; /* the first two in order of arrival */
     int n_seats, n_stages, vocab_size;
     uint64_t n_arrivals;
+    uint64_t next_restored;       /* the arrival from which the next turn at the port begins */
     bool has_more;                /* to do at once, even if its last step was empty */
     struct passenger *passengers; /* a list for each flight */
     struct claim *claims;

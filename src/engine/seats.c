@@ -299,24 +299,33 @@ void seats_fill(struct scheduler *s)
     }
 }
 
+static bool restore(struct scheduler *s, struct sequence *q)
+{
+    const int n_before = q->lease.n_tokens;
+    const bool receives = q->handover == HANDOVER_WANTED || q->handover == HANDOVER_OPEN;
+    if (receives ? !handover_receive(s, q)
+                 : !archive_restore(s->archive, s->port, &q->lease, sequence_labels(q), q->stored_length)) {
+        send_back(s, q);
+        return false;
+    }
+    if (q->lease.n_tokens > n_before)
+        s->next_restored = q->arrival + 1;
+    if (q->lease.n_tokens < q->stored_length)
+        return true;
+    if (!receives)
+        s->stats.total_disk_tokens += (uint64_t)(q->stored_length - q->lease.n_found);
+    q->stored_length = 0;
+    start_computing(s, q, 0);
+    return true;
+}
+
+/* The ranks take one batch at a time, so whoever had the last goes last. */
 bool seats_restore(struct scheduler *s)
 {
-    for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link)) {
-        if (!q->stored_length)
-            continue;
-        const bool receives = q->handover == HANDOVER_WANTED || q->handover == HANDOVER_OPEN;
-        if (receives
-                ? !handover_receive(s, q)
-                : !archive_restore(s->archive, s->port, &q->lease, sequence_labels(q), q->stored_length)) {
-            send_back(s, q);
-            return false;
-        }
-        if (q->lease.n_tokens < q->stored_length)
-            continue;
-        if (!receives)
-            s->stats.total_disk_tokens += (uint64_t)(q->stored_length - q->lease.n_found);
-        q->stored_length = 0;
-        start_computing(s, q, 0);
-    }
+    const uint64_t first = s->next_restored;
+    for (int lap = 0; lap < 2; lap++)
+        for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link))
+            if (q->stored_length && (q->arrival < first) == lap && !restore(s, q))
+                return false;
     return true;
 }
