@@ -3,6 +3,8 @@
 #include "base/alloc.h"
 #include "engine/disk/archive.h"
 
+enum { STEPS_BETWEEN_BALANCES = 32 };
+
 void groups_init(struct groups *g, const struct model *m, const struct budget *budget,
                  struct group_services services)
 {
@@ -78,7 +80,7 @@ static struct scheduler *choose_group(const struct groups *g, const struct seque
 {
     for (int i = 0; i < g->count; i++)
         g->offers[i] = offer_of(&g->list[i].scheduler, q);
-    return &g->list[policy_choose_group(g->offers, g->count)].scheduler;
+    return &g->list[policy_choose_group(g->offers, g->count, g->total_steps - q->arrival_step)].scheduler;
 }
 
 static void move_to_best(struct groups *g, struct scheduler *from, struct sequence *q)
@@ -92,6 +94,7 @@ static void move_to_best(struct groups *g, struct scheduler *from, struct sequen
 
 void groups_add(struct groups *g, struct sequence *q)
 {
+    q->arrival_step = g->total_steps;
     scheduler_add(&g->list->scheduler, q);
     if (g->count > 1)
         move_to_best(g, &g->list->scheduler, q);
@@ -112,7 +115,7 @@ void groups_balance(struct groups *g)
         for (struct sequence *q = TAILQ_FIRST(&group->scheduler.waiting), *next; q && any_wants_work(g);
              q = next) {
             next = TAILQ_NEXT(q, link);
-            if (!q->has_started && !q->leader)
+            if (!q->has_started && !sequence_is_following(q))
                 move_to_best(g, &group->scheduler, q);
         }
     }
@@ -149,7 +152,8 @@ static void land_oldest(struct groups *g)
                                   MAX(most.n_prompt_rows, load.n_prompt_rows)};
     }
     g->pace = pace_after_step(g->pace, most.n_decodes, most.n_prompt_rows, flight->elapsed_s);
-    g->total_steps++;
+    if (++g->total_steps % STEPS_BETWEEN_BALANCES == 0)
+        groups_balance(g);
 }
 
 bool groups_land(struct groups *g)

@@ -37,7 +37,7 @@ void groups_free(struct groups *g); /* after those services */
 
 void groups_add(struct groups *g, struct sequence *q);
 
-/* Moves waiting sequences to groups that have come to have room for them. */
+/* Moves waiting sequences to groups that have come to have room for them. It also happens every few steps. */
 void groups_balance(struct groups *g);
 
 /* Plans the next flight, if the pipeline has room. Returns whether there is more to do even without one. */

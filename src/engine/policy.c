@@ -14,7 +14,7 @@ enum {
     LEAST_MICRO_ROWS = 64, /* but each reads the weights again */
     CROWDING_TOKENS =
         64, /* the cost of being one sequence fuller than the emptiest group; it grows as the square */
-    WAITING_TOKENS = 1024, /* the cost of waiting for a seat */
+    WAITING_TOKENS = 1024, /* the cost of waiting for a seat, at first */
 };
 
 bool policy_admits_before(struct standing a, struct standing b)
@@ -39,21 +39,23 @@ bool policy_has_room(int n_pages_left, int n_running)
 }
 
 /* In tokens. Shorter prompts go first, so others hold a prompt up for no longer than it takes itself. */
-static double cost_of(struct offer o, int least_sequences)
+static double cost_of(struct offer o, int least_sequences, uint64_t n_steps_waited)
 {
     const double crowding = o.n_sequences - least_sequences;
+    const double waiting = WAITING_TOKENS + (double)n_steps_waited * LEAST_PROMPT_ROWS;
     return (double)o.n_new_tokens + MIN(o.n_new_tokens, o.n_due_tokens) +
-           CROWDING_TOKENS * crowding * crowding + (o.is_full ? WAITING_TOKENS : 0);
+           CROWDING_TOKENS * crowding * crowding + (o.is_full ? waiting : 0);
 }
 
-int policy_choose_group(const struct offer *offers, int n_groups)
+int policy_choose_group(const struct offer *offers, int n_groups, uint64_t n_steps_waited)
 {
     int least_sequences = INT32_MAX;
     for (int group = 0; group < n_groups; group++)
         least_sequences = MIN(least_sequences, offers[group].n_sequences);
     int best = 0;
     for (int group = 1; group < n_groups; group++) {
-        const double extra = cost_of(offers[group], least_sequences) - cost_of(offers[best], least_sequences);
+        const double extra = cost_of(offers[group], least_sequences, n_steps_waited) -
+                             cost_of(offers[best], least_sequences, n_steps_waited);
         if (extra < 0 || (extra == 0 && offers[group].n_used_pages < offers[best].n_used_pages))
             best = group;
     }

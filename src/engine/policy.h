@@ -32,8 +32,10 @@ struct offer {
     bool is_full; /* the prompt would have to wait */
 };
 
-/* A prompt goes where its prefix is, unless that group is busier by more than the prefix is worth. */
-int policy_choose_group(const struct offer *offers, int n_groups);
+/* A prompt goes where its prefix is, unless that group is busier by more than the prefix is worth. Nor does
+ * it wait there for much longer than the prefix would take: the steps that it has waited count against full
+ * groups. */
+int policy_choose_group(const struct offer *offers, int n_groups, uint64_t n_steps_waited);
 
 /* A sequence that does not fit lets so many later ones go first, and then the queue waits for it. */
 enum { MAX_OVERTAKINGS = 8 };

@@ -167,11 +167,6 @@ static bool follow_leader(struct scheduler *s, struct sequence *q, int n_cached)
     return true;
 }
 
-static bool is_following(const struct sequence *q)
-{
-    return q->leader && q->leader->lease.n_tokens < q->shared_length;
-}
-
 /* Starts the lease, and returns how far the sequence agrees with any cached one. */
 static int find_in_memory(struct scheduler *s, struct sequence *q)
 {
@@ -251,7 +246,7 @@ static struct sequence *next_in_line(const struct scheduler *s, const struct seq
     struct sequence *first = NULL;
     struct standing best = {0};
     for (struct sequence *q = TAILQ_FIRST(&s->waiting); q; q = TAILQ_NEXT(q, link)) {
-        if (is_following(q))
+        if (sequence_is_following(q))
             continue;
         const struct standing own = standing_of(s, q);
         if ((!after || policy_admits_before(passed, own)) && (!first || policy_admits_before(own, best))) {
@@ -273,7 +268,7 @@ static bool seat_one(struct scheduler *s)
                 too_large[--n_too_large]->n_overtaken++;
             return true;
         }
-        if (is_following(q))
+        if (sequence_is_following(q))
             continue;
         if (q->has_started || n_too_large == MAX_OVERTAKINGS)
             break;
@@ -286,7 +281,7 @@ static bool seat_one(struct scheduler *s)
 static struct sequence *find_starving(const struct scheduler *s)
 {
     struct sequence *q = TAILQ_FIRST(&s->waiting);
-    while (q && (q->n_overtaken < MAX_OVERTAKINGS || is_following(q)))
+    while (q && (q->n_overtaken < MAX_OVERTAKINGS || sequence_is_following(q)))
         q = TAILQ_NEXT(q, link);
     return q;
 }
@@ -295,7 +290,7 @@ void seats_fill(struct scheduler *s)
 {
     for (bool seated = true; seated && s->stats.n_running < s->n_seats;) {
         struct sequence *starving = find_starving(s);
-        seated = starving ? try_to_seat(s, starving) || is_following(starving) : seat_one(s);
+        seated = starving ? try_to_seat(s, starving) || sequence_is_following(starving) : seat_one(s);
     }
 }
 

@@ -80,6 +80,11 @@ int sequence_sure_length(const struct sequence *q, int length)
     return length;
 }
 
+bool sequence_is_following(const struct sequence *q)
+{
+    return q->leader && q->leader->lease.n_tokens < q->shared_length;
+}
+
 bool sequence_is_scoring(const struct sequence *q)
 {
     return q->job->scores_prompt && q->n_scored < q->job->n_prompt - 1;

@@ -26,6 +26,7 @@ struct sequence {
     const struct sequence *leader; /* which is computing a prefix that they share, */
     int shared_length;             /* this long */
     int n_overtaken;
+    uint64_t arrival_step;
 
     /* While it has a seat. */
     struct lease lease;
@@ -67,6 +68,9 @@ const int32_t *sequence_labels(const struct sequence *q);
 /* The longest prefix, up to `length`, that has all or none of each picture's key. Only such a match is sure.
  */
 int sequence_sure_length(const struct sequence *q, int length);
+
+/* Whether it is waiting for its leader. */
+bool sequence_is_following(const struct sequence *q);
 
 /* Whether logits are still wanted for positions inside the prompt. */
 bool sequence_is_scoring(const struct sequence *q);

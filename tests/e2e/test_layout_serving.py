@@ -147,6 +147,18 @@ def test_each_data_group_has_its_own_seats(cairn):
             stream.close()
 
 
+@pytest.mark.parametrize("scarce", [["--max-sequences", 1], ["--max-sequences", 2, "--cache-tokens", 3400]])
+def test_a_request_does_not_wait_for_ever_at_its_prefix_while_a_group_is_idle(cairn, scarce):
+    shared = random_ids(1600, "shared")
+    with serve(cairn, "--dp 2", *scarce) as s:
+        complete(s, shared, 1)
+        stream = s.stream("/v1/completions", body_for([*shared, *random_ids(300, 1)], 1400, stream=True))
+        next(stream)
+        assert len(complete(s, [*shared, *random_ids(1700, 2)], 1).ids) == 1
+        assert s.metrics()["cairn_sequences_running"] == 1
+        stream.close()
+
+
 @pytest.mark.parametrize("name", ["tiny_k31", "smollm2"])
 def test_the_disk_cache_passes_from_any_layout_to_any_other(cairn, request, tmp_path, name):
     """Each server reads what the one before it wrote, and adds to it."""

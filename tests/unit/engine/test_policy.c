@@ -83,7 +83,7 @@ static void worth_falls_with_age_and_rises_with_the_gap_and_with_forks(void **st
 
 static int chosen(struct offer a, struct offer b)
 {
-    return policy_choose_group((struct offer[]){a, b}, 2);
+    return policy_choose_group((struct offer[]){a, b}, 2, 0);
 }
 
 static void a_prompt_goes_to_its_prefix_unless_that_group_is_too_crowded(void **state)
@@ -97,6 +97,15 @@ static void a_prompt_goes_to_its_prefix_unless_that_group_is_too_crowded(void **
     assert_int_equal(chosen((struct offer){12000, .is_full = true}, empty), 1);
     assert_int_equal(chosen((struct offer){12100, .n_sequences = 1}, empty), 1);
     assert_int_equal(chosen((struct offer){12100, .n_used_pages = 1}, empty), 1);
+}
+
+static void a_prompt_waits_for_its_prefix_about_as_long_as_that_would_take(void **state)
+{
+    (void)state;
+    const struct offer offers[] = {{.n_new_tokens = 100, .n_sequences = 1, .is_full = true},
+                                   {.n_new_tokens = 16100}};
+    assert_int_equal(policy_choose_group(offers, 2, 500), 0);
+    assert_int_equal(policy_choose_group(offers, 2, 1000), 1);
 }
 
 static void a_prompt_is_paced_for_decodes_in_other_groups(void **state)
@@ -113,6 +122,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_prompt_goes_to_its_prefix_unless_that_group_is_too_crowded),
+        cmocka_unit_test(a_prompt_waits_for_its_prefix_about_as_long_as_that_would_take),
         cmocka_unit_test(a_prompt_is_paced_for_decodes_in_other_groups),
         cmocka_unit_test(decodes_go_first_then_the_oldest_prompt_then_the_shortest),
         cmocka_unit_test(chunks_beside_decodes_follow_the_pace),
