@@ -13,7 +13,12 @@
 #define BYTE_FLOATS (FP8 | ONLY(HIF8))
 
 /* A loop over n elements whose results may overwrite their own operands. */
-#define EACH(statement) _Pragma("omp simd") for (int64_t i = 0; i < n; i++) statement
+#ifdef __clang__
+#define INDEPENDENT
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+#define EACH(statement) INDEPENDENT for (int64_t i = 0; i < n; i++) statement
 
 #pragma GCC visibility push(default)
 

@@ -77,7 +77,7 @@ double standin_seconds(void);
 
 enum moment { AT_CALL, AT_RUN };
 enum { FAULT_HANG = -1 };
-void faults_load(const char *rules);
+void faults_load(const char *all);
 /* Counts this occurrence. Returns 0, the code to fail with, or FAULT_HANG. */
 int fault_due(const char *name, const char *suffix, enum moment moment, int device);
 

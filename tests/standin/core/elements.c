@@ -132,6 +132,9 @@ static void convert(enum type to_type, void *to, enum type from_type, const void
 
 static void copy_run(struct run to, struct run from, int64_t n)
 {
+    if (!n)
+        return;
+    assert(to.tensor->memory && from.tensor->memory); /* or this is not a kernel */
     enum type to_type = to.tensor->type, from_type = from.tensor->type;
     int bits = type_bits(to_type);
     if (to_type == from_type && bits >= 8 && !to.tensor->nz_c0 && !from.tensor->nz_c0) {

@@ -143,12 +143,13 @@ INLINE void sum_tile(const struct sums *s, int64_t row, int n_rows, int64_t colu
     const float *a = s->a + row * s->a_step;
     float *c = s->c + row * s->c_step + column;
     lanes sums[SUM_ROWS][SUM_VECTORS] = {0};
-    for (int64_t p = 0; p < s->depth; p++)
+    for (int64_t p = 0; p < s->depth; p++) {
 #pragma GCC unroll 8
         for (int i = 0; i < n_rows; i++)
 #pragma GCC unroll 8
             for (int j = 0; j < n_vectors; j++)
                 sums[i][j] += a[i * s->a_step + p] * ((const lanes *)(s->b[p] + column))[j];
+    }
 #pragma GCC unroll 8
     for (int i = 0; i < n_rows; i++)
 #pragma GCC unroll 8
@@ -184,19 +185,21 @@ WIDE static void sum_rows(const struct sums *s, int64_t m)
 static void product_by_sums(const float *a, const struct tensor *b, float *c, int64_t m)
 {
     int64_t k = b->dims[0], n = b->dims[1];
-    _Alignas(64) float panel[SUM_DEPTH][SUM_WIDTH];
+    _Alignas(64) float panel[SUM_DEPTH * SUM_WIDTH];
+    /* With few rows the reading of b is most of the work, and that goes faster in long runs. */
+    int64_t depth = m < SUM_ROWS ? SUM_DEPTH / 8 : SUM_DEPTH, width = (int64_t)COUNT(panel) / depth;
     struct sums s;
     s.a_step = k;
     s.c_step = n;
-    for (int64_t p = 0; p < k; p += SUM_DEPTH)
-        for (int64_t column = 0; column < n; column += SUM_WIDTH) {
+    for (int64_t p = 0; p < k; p += depth)
+        for (int64_t column = 0; column < n; column += width) {
             s.a = a + p;
             s.c = c + column;
-            s.depth = least(SUM_DEPTH, k - p);
-            s.width = least(SUM_WIDTH, n - column);
+            s.depth = least(depth, k - p);
+            s.width = least(width, n - column);
             for (int64_t i = 0; i < s.depth; i++)
                 s.b[i] = floats_of(b, (p + i) * b->strides[0] + column * b->strides[1], b->strides[1],
-                                   s.width, panel[i]);
+                                   s.width, panel + i * width);
             sum_rows(&s, m);
         }
 }

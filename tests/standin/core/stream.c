@@ -84,7 +84,7 @@ static void *work(void *argument)
     struct stream *stream = running = argument;
     standin_lock();
     while (object_is(stream, STREAM)) {
-        if (stream->n_done == stream->n_released) {
+        if (!stream->first || stream->n_done == stream->n_released) {
             standin_wait(&stream->released, INFINITY);
             continue;
         }

@@ -2,7 +2,9 @@
  * 64-bit scales and its weights packed in INT32 or FLOAT, which need operators that the stand-in lacks. */
 #include "core/basic.h"
 
-enum { BLOCK = 1 << 16, MX_GROUP = 32, MOST_16_BITS = 65535 };
+#include <string.h>
+
+enum { SLAB = 32 /* divides every group */, MX_GROUP = 32, MOST_16_BITS = 65535 };
 
 struct weight_quant {
     const struct tensor *x, *weight, *scale, *offset, *bias, *y;
@@ -14,75 +16,83 @@ static int64_t least(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
-/* A block of the weight as floats, `height` x `width` in the order in which it is stored. */
-struct block {
-    float *values;
-    const float *scales, *offsets; /* in the same order, one for each group */
-    int64_t height, width, group;
-    bool transposed;
-};
-
-WIDE static void dequantise(const struct block *b)
+/* The scales or the offsets as [groups, n]; zeros if there are none. */
+static struct tensor by_group(const struct weight_quant *a, const struct tensor *t)
 {
-    int64_t n_groups = (b->width + b->group - 1) / b->group;
-    for (int64_t row = 0; row < b->height; row++) {
-        float *w = b->values + row * b->width;
-        if (!b->transposed) {
-            int64_t n = b->width, at = row / b->group * n;
-            if (b->offsets)
-                EACH(w[i] += b->offsets[at + i]);
-            EACH(w[i] *= b->scales[at + i]);
+    static float zero;
+    struct tensor none = tensor_of(&zero, F32, 0, NULL);
+    return tensor_broadcast(t ? t : &none,
+                            DIMS((a->weight->dims[0] + a->group - 1) / a->group, a->weight->dims[1]));
+}
+
+/* For a weight that is stored row by row: a few rows of one group at a time, summed into y. */
+WIDE static void multiply_by_rows(struct op *op, const struct weight_quant *a, float *y)
+{
+    int64_t m = a->x->dims[0], k = a->weight->dims[0], n = a->weight->dims[1];
+    struct tensor scale = by_group(a, a->scale), offset = by_group(a, a->offset);
+    float *scales = op_scratch(op, (size_t)((2 + SLAB + m) * n + m * SLAB) * sizeof(float)),
+          *offsets = scales + n;
+    float *w = offsets + n, *part = w + SLAB * n, *x = part + m * n;
+    memset(y, 0, (size_t)(m * n) * sizeof *y);
+    for (int64_t start = 0; start < k; start += SLAB) {
+        int64_t depth = least(SLAB, k - start);
+        tensor_read_run(&scale, start / a->group * scale.strides[0], scale.strides[1], n, scales);
+        tensor_read_run(&offset, start / a->group * offset.strides[0], offset.strides[1], n, offsets);
+        for (int64_t p = 0; p < depth; p++) {
+            float *row = w + p * n;
+            tensor_read_run(a->weight, (start + p) * n, 1, n, row);
+            EACH(row[i] = (row[i] + offsets[i]) * scales[i]);
+            values_round(a->x->type, row, n);
         }
-        for (int64_t g = 0; b->transposed && g < n_groups; g++, w += b->group) {
-            int64_t n = least(b->group, b->width - g * b->group);
-            float scale = b->scales[row * n_groups + g],
-                  offset = b->offsets ? b->offsets[row * n_groups + g] : 0;
-            EACH(w[i] = (w[i] + offset) * scale);
-        }
+        struct tensor columns = tensor_narrow(a->x, 1, start, depth);
+        tensor_read(&columns, x);
+        matrix_product(x, w, n, 1, part, m, n, depth);
+        for (int64_t i = 0; i < m * n; i++)
+            y[i] += part[i];
     }
 }
 
-/* Reads columns [start, start + n) of a tensor that broadcasts to [n_rows, n_columns]. */
-static const float *read_columns(const struct tensor *t, int64_t n_rows, int64_t n_columns, int64_t start,
-                                 int64_t n, bool transposed, float *out)
+/* For a transposed weight: a few whole columns at a time. */
+WIDE static void multiply_by_columns(struct op *op, const struct weight_quant *a, float *y)
 {
-    if (!t)
-        return NULL;
-    struct tensor view = tensor_broadcast(t, DIMS(n_rows, n_columns));
-    view = tensor_narrow(&view, 1, start, n);
-    if (transposed)
-        view = tensor_swap(&view, 0, 1);
-    tensor_read(&view, out);
-    return out;
+    int64_t m = a->x->dims[0], k = a->weight->dims[0], n_columns = a->weight->dims[1];
+    struct tensor scale = by_group(a, a->scale), offset = by_group(a, a->offset);
+    int64_t n_groups = scale.dims[0];
+    float *scales = op_scratch(op, (size_t)(2 * n_groups + SLAB * (k + m)) * sizeof(float));
+    float *offsets = scales + n_groups, *w = offsets + n_groups, *part = w + SLAB * k;
+    const float *x = tensor_floats(op, a->x);
+    for (int64_t start = 0; start < n_columns; start += SLAB) {
+        int64_t width = least(SLAB, n_columns - start);
+        for (int64_t j = 0; j < width; j++) {
+            tensor_read_run(&scale, (start + j) * scale.strides[1], scale.strides[0], n_groups, scales);
+            tensor_read_run(&offset, (start + j) * offset.strides[1], offset.strides[0], n_groups, offsets);
+            tensor_read_run(a->weight, (start + j) * k, 1, k, w + j * k);
+            for (int64_t g = 0; g < n_groups; g++) {
+                int64_t n = least(a->group, k - g * a->group);
+                float *group = w + j * k + g * a->group, shift = offsets[g], factor = scales[g];
+                EACH(group[i] = (group[i] + shift) * factor);
+            }
+            values_round(a->x->type, w + j * k, k);
+        }
+        matrix_product(x, w, 1, k, part, m, width, k);
+        for (int64_t row = 0; row < m; row++)
+            memcpy(y + row * n_columns + start, part + row * width, (size_t)width * sizeof *y);
+    }
 }
 
+/* The weight is rounded to the type of x once it is scaled, because the cube unit multiplies in that type. */
 static bool run_weight_quant(struct op *op, const void *arguments)
 {
     const struct weight_quant *a = arguments;
-    int64_t m = a->x->dims[0], k = a->weight->dims[0], n = a->weight->dims[1],
-            n_groups = (k + a->group - 1) / a->group;
-    struct block b = {.group = a->group, .transposed = !tensor_is_dense(a->weight)};
-    int64_t step = least(n, BLOCK / k / 16 * 16 + (b.transposed ? 16 : 128));
-    const float *x = tensor_floats(op, a->x), *bias = a->bias ? tensor_floats(op, a->bias) : NULL;
-    float *scales = op_scratch(op, (size_t)(2 * n_groups * step) * sizeof(float));
-    float *y = op_scratch(op, (size_t)(m * step) * sizeof(float));
-    b.values = op_scratch(op, (size_t)(k * step) * sizeof(float));
-    for (int64_t column = 0; column < n; column += step) {
-        int64_t width = least(step, n - column);
-        read_columns(a->weight, k, n, column, width, b.transposed, b.values);
-        b.scales = read_columns(a->scale, n_groups, n, column, width, b.transposed, scales);
-        b.offsets =
-            read_columns(a->offset, n_groups, n, column, width, b.transposed, scales + n_groups * step);
-        b.height = b.transposed ? width : k;
-        b.width = b.transposed ? k : width;
-        dequantise(&b);
-        values_round(a->x->type, b.values, k * width);
-        matrix_product(x, b.values, b.transposed ? 1 : width, b.transposed ? k : 1, y, m, width, k);
-        for (int64_t i = 0; bias && i < m * width; i++)
-            y[i] += bias[column + i % width];
-        struct tensor place = tensor_narrow(a->y, 1, column, width);
-        tensor_write(&place, y);
-    }
+    float *y = result_begin(op, a->y);
+    if (tensor_is_dense(a->weight))
+        multiply_by_rows(op, a, y);
+    else
+        multiply_by_columns(op, a, y);
+    const float *bias = a->bias ? tensor_floats(op, a->bias) : NULL;
+    for (int64_t row = 0, n = a->y->dims[1]; bias && row < a->y->dims[0]; row++)
+        EACH(y[row * n + i] += bias[i]);
+    result_end(a->y, y, a->y->type);
     return true;
 }
 
@@ -117,9 +127,9 @@ static void check_groups(struct op *op, struct weight_quant *a, int group)
 
 static void check_layouts(struct op *op, const struct weight_quant *a)
 {
-    const struct tensor *all[] = {a->x, a->weight, a->scale, a->offset};
+    const struct tensor *all[] = {a->x, a->weight, a->scale, a->offset, NULL};
     bool transposed = !tensor_is_dense(a->weight), is_950 = standin_chip() == CHIP_950;
-    for (size_t i = 0; i < COUNT(all) && all[i]; i++) {
+    for (size_t i = 0; all[i]; i++) {
         op_require(op, tensor_is_dense(all[i]) || tensor_is_transposed(all[i]),
                    "%s must be contiguous or transposed", all[i]->name);
         if (is_950 && i >= 2 && all[i]->rank == 2)
@@ -136,9 +146,9 @@ static void check_layouts(struct op *op, const struct weight_quant *a)
         op_require(op, k <= MOST_16_BITS && n <= MOST_16_BITS && (m <= MOST_16_BITS || tensor_is_dense(a->x)),
                    "k, n, and the m of a transposed x may be 65535 at most");
     bool by_column = a->group == k && is_row(a->scale, n) && (a->weight->type == I8 || transposed);
-    bool by_group = (a->group == 64 || a->group == 128) && a->group < k && k % a->group == 0 && n % 64 == 0 &&
-                    a->weight->type == I4 && !transposed && tensor_is_dense(a->x);
-    op_require(op, !tensor_is_nz(a->weight) || by_column || by_group,
+    bool in_groups = (a->group == 64 || a->group == 128) && a->group < k && k % a->group == 0 &&
+                     n % 64 == 0 && a->weight->type == I4 && !transposed && tensor_is_dense(a->x);
+    op_require(op, !tensor_is_nz(a->weight) || by_column || in_groups,
                "an NZ weight needs a scale for each column, or INT4 in whole groups of 64 or 128");
 }
 

@@ -42,8 +42,8 @@ static Tensor matrix(Tensor stored, int64_t k, int64_t n, bool transposed)
 static void test_products_at_the_edges_of_their_tiles(void **state)
 {
     (void)state;
-    static const int64_t sizes[][3] = {{1, 1, 1},    {1, 17, 64}, {1, 45, 1061}, {2, 7, 9},
-                                       {5, 300, 33}, {98, 9, 17}, {4, 16, 1024}, {3, 8, 0}};
+    static const int64_t sizes[][3] = {{1, 1, 1},    {1, 17, 64}, {1, 45, 1061}, {2, 7, 9}, {5, 300, 33},
+                                       {3, 2100, 5}, {98, 9, 17}, {4, 16, 1024}, {3, 8, 0}};
     for (size_t i = 0; i < 4 * sizeof sizes / sizeof *sizes; i++) {
         start("");
         int64_t m = sizes[i / 4][0], n = sizes[i / 4][1], k = sizes[i / 4][2];
