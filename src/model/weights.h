@@ -94,7 +94,7 @@ struct linear_spec {
     bool with_bias;
 };
 
-void weights_add_linear(struct weight_table *t, struct linear_spec spec);
+void weights_add_linear(struct weight_table *t, struct linear_spec l);
 
 /* Finds every tensor, and checks its shape and type, without reading any. */
 bool weights_check(struct weight_table *t, struct error *err);
