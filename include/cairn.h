@@ -18,7 +18,7 @@ extern "C" {
 typedef struct cairn_model cairn_model;
 
 typedef struct cairn_error {
-    /* "usage", "invalid", "not_found", "corrupt", "unsupported", "no_room", "io" or "numeric" */
+    /* "usage", "invalid", "not_found", "corrupt", "unsupported", "no_room", "io", "device" or "numeric" */
     const char *kind;
     char message[1024]; /* names the file or field at fault */
 } cairn_error;

@@ -6,12 +6,16 @@
 bool stream_open(struct stream *s, struct backend *b, struct stream_sizes sizes, struct error *err)
 {
     *s = (struct stream){.backend = b, .sizes = sizes};
-    return (s->scratch = b->allocate(b, sizes.scratch_bytes, MEMORY_DENSE, err)) &&
-           (s->workspace = b->allocate(b, sizes.workspace_bytes, MEMORY_DENSE, err));
+    return (s->scratch =
+                b->allocate(b, (struct memory_wish){sizes.scratch_bytes, .use = MEMORY_DENSE}, err)) &&
+           (s->workspace =
+                b->allocate(b, (struct memory_wish){sizes.workspace_bytes, .use = MEMORY_DENSE}, err));
 }
 
 void stream_queue(struct stream *s, enum op_kind kind, const void *op)
 {
+    if (kind == OP_MLA_PROLOG && s->backend->fuse && s->backend->fuse(s, kind, op))
+        return;
     if (kind == OP_MLA_PROLOG)
         compose_mla_prolog(s, op);
     else if (kind == OP_INDEX_TOPK && ((const struct index_topk_op *)op)->batch->context.size > 1)
@@ -69,7 +73,8 @@ bool backend_new_tensor(struct backend *b, struct tensor *t, enum dtype type, in
                         enum memory_use use, struct error *err)
 {
     *t = (struct tensor){.stride = (size_t)width, .n_rows = n_rows, .width = width, .type = type};
-    t->memory = b->allocate(b, (size_t)n_rows * t->stride * dtype_bytes(type), use, err);
+    t->memory = b->allocate(
+        b, (struct memory_wish){(size_t)n_rows * t->stride * dtype_bytes(type), use, type, t->stride}, err);
     return t->memory != NULL;
 }
 
@@ -77,4 +82,11 @@ void backend_close(struct backend *b)
 {
     if (b)
         b->close(b);
+}
+
+void device_free(struct device *d)
+{
+    if (d && d->release)
+        d->release(d);
+    free(d);
 }

@@ -13,6 +13,12 @@ struct device_options {
     enum precision precision;
     enum quantization quantization;
     int n_threads;
+    enum device_kind { DEVICE_CPU, DEVICE_ASCEND } kind;
+
+    /* Only for Ascend. */
+    bool int4_experts;
+    unsigned unfused; /* a set of enum fusion */
+    double timeout_s; /* for one wait; 0 for none */
 };
 
 struct fabric;
@@ -22,12 +28,17 @@ struct device {
     const char *kernels; /* names the arithmetic: devices that agree on it give the same bits */
     struct device_options options;
     enum dtype cache_type;
+    uint64_t memory_bytes; /* of its own, that is free; 0 if it uses the host's */
     size_t (*weight_bytes)(const struct device *d, const struct weight *shape);
     /* Depends on shapes alone, and never shrinks as rows or sequences are added. */
     size_t (*workspace_bytes)(const struct device *d, enum op_kind kind, const void *op);
-    /* A rank on its own needs no fabric. */
-    struct backend *(*open)(const struct device *d, struct fabric *fabric, struct error *err);
+    /* A rank on its own needs no fabric, and no place. Several must all open theirs together. */
+    struct backend *(*open)(const struct device *d, struct fabric *fabric, const struct place *place,
+                            struct error *err);
+    void (*release)(struct device *d); /* optional */
 };
+
+void device_free(struct device *d); /* after its back ends; takes NULL */
 
 /* A point in a stream. It receives the first error since the fence before it. */
 struct fence {
@@ -37,18 +48,33 @@ struct fence {
 enum memory_use {
     MEMORY_DENSE,  /* all of it will be used, and often */
     MEMORY_SPARSE, /* what is never written should cost nothing */
+    MEMORY_PAGES,  /* likewise, for a paged cache */
+    MEMORY_PLAN,   /* a batch's sequences, pages or lengths: only ever uploaded, and the host may read it */
+};
+
+struct memory_wish {
+    size_t size_bytes;
+    enum memory_use use;
+    enum dtype type; /* these two if it is one tensor */
+    size_t width;
+};
+
+struct loss {
+    double squared_error, squared_weights;
 };
 
 struct backend {
     const struct device *device;
-    struct device_memory *(*allocate)(struct backend *b, size_t size_bytes, enum memory_use use,
-                                      struct error *err);
+    struct device_memory *(*allocate)(struct backend *b, struct memory_wish wish, struct error *err);
     struct weight *(*add_weight)(struct backend *b, const struct weight_source *source, struct error *err);
     void (*queue)(struct stream *s, enum op_kind kind, const void *op);
+    /* Optional. Queues an operator that would otherwise be composed, or returns false. */
+    bool (*fuse)(struct stream *s, enum op_kind kind, const void *op);
     void (*fence)(struct stream *s, struct fence *fence);
     /* Returns once everything before the fence has run. */
     bool (*wait)(struct stream *s, const struct fence *fence, struct error *err);
     void (*close)(struct backend *b);
+    struct loss experts_loss; /* if they were requantised while loading */
 };
 
 struct stream_sizes {

@@ -187,8 +187,8 @@ struct mla_prolog_op {
 
 /* Scores each position s up to a row's own by the sum over heads of weight * max(0, query . key[s]), and
  * chooses the best `selection.width` over the whole context group. Ties go to the lower position. A rank
- * lists the places of those that it has, in ascending order, and then -1. A row that sees no more positions
- * than the width keeps them all, and is not written. */
+ * lists the places of those that it has, and then -1; the CPU lists them in ascending order. A row that sees
+ * no more positions than the width keeps them all, and its back end need not write it. */
 struct index_topk_op {
     struct tensor selection; /* I32 */
     struct tensor queries, weights, keys;

@@ -81,6 +81,7 @@ struct weight {
     int count, n_outputs, n_inputs;
     enum dtype type; /* of the source; DTYPE_U8 means MXFP4 */
     enum weight_use use;
+    bool is_experts;
 };
 
 struct weight_rows {

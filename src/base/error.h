@@ -17,6 +17,7 @@ enum error_code {
     ERR_TOO_LONG,    /* a prompt does not fit the context */
     ERR_BUSY,        /* there is no room now, but there may be later */
     ERR_IO,          /* the system or the network failed */
+    ERR_DEVICE,      /* an accelerator or its toolkit is missing, or has failed */
     ERR_NUMERIC,     /* the model computed NaN or infinity */
 };
 

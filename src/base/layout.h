@@ -84,6 +84,11 @@ struct place {
 
 struct place layout_place(const struct layout *l, int rank);
 
+static inline int place_ranks(const struct place *p)
+{
+    return p->tensor.size * p->data.size * p->pipeline.size;
+}
+
 static inline bool place_is_first_stage(const struct place *p)
 {
     return p->pipeline.index == 0;

@@ -109,7 +109,8 @@ static bool fill_cache(struct trial *t, const struct benchmark *b, const struct 
                 if (type == DTYPE_F32)
                     ((float *)bytes)[at] = random_signed(&t->random);
                 else
-                    ((uint16_t *)bytes)[at] = f32_to_f16(random_signed(&t->random));
+                    ((uint16_t *)bytes)[at] =
+                        (type == DTYPE_F16 ? f32_to_f16 : f32_to_bf16)(random_signed(&t->random));
             }
             ok = import(t, sequence, (struct cache_span){CACHE_PAGED, pages[i], PAGE_TOKENS}, bytes, err);
         }

@@ -45,7 +45,7 @@ struct rank_stats {
 /* What two engines must agree on, to use each other's cached values. */
 struct engine_identity {
     uint64_t config, weights; /* checksums */
-    int precision, quantization, cache_type;
+    int precision, quantization, cache_type, int4_experts;
     uint64_t page_bytes, slot_bytes;
 };
 

@@ -10,6 +10,13 @@ struct runner {
     uint64_t weight_bytes;
 };
 
+static bool wait_for_all(struct runner *r, struct error *err)
+{
+    struct fence fence;
+    r->backend->fence(&r->stream, &fence);
+    return runner_collect(r, &fence, err);
+}
+
 struct runner *runner_open(struct model *m, const struct device *device, const struct budget *budget,
                            struct fabric *fabric, struct error *err)
 {
@@ -17,10 +24,10 @@ struct runner *runner_open(struct model *m, const struct device *device, const s
     const struct rank_needs needs = budget_measure(budget, m, device);
     r->model = m;
     r->weight_bytes = needs.weight_bytes;
-    if ((r->backend = device->open(device, fabric, err)) &&
+    if ((r->backend = device->open(device, fabric, &m->place, err)) &&
         stream_open(&r->stream, r->backend, needs.stream, err) &&
         budget_allocate(budget, m, r->backend, &r->tensors, err) &&
-        weights_load(&m->weights, r->backend, err))
+        weights_load(&m->weights, r->backend, err) && wait_for_all(r, err))
         return r;
     runner_close(r);
     return NULL;
@@ -36,6 +43,11 @@ void runner_close(struct runner *r)
 uint64_t runner_weight_bytes(const struct runner *r)
 {
     return r->weight_bytes;
+}
+
+struct loss runner_experts_loss(const struct runner *r)
+{
+    return r->backend->experts_loss;
 }
 
 static struct tensor rows_of(const struct cache_part *part, int32_t index, int n_rows)
@@ -85,13 +97,6 @@ bool runner_run(struct runner *r, const struct step *step, float *logits, struct
 {
     struct fence fence;
     runner_submit(r, step, logits, &fence);
-    return runner_collect(r, &fence, err);
-}
-
-static bool wait_for_all(struct runner *r, struct error *err)
-{
-    struct fence fence;
-    r->backend->fence(&r->stream, &fence);
     return runner_collect(r, &fence, err);
 }
 

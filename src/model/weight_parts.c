@@ -65,8 +65,8 @@ static struct window counted_part(const struct weight_entry *e, const struct pla
 
 static struct weight held_shape(const struct weight_entry *e)
 {
-    return (struct weight){e->held.matrices.n, e->held.outputs.n, e->held.inputs.n, e->shape.type,
-                           e->shape.use};
+    return (struct weight){e->held.matrices.n, e->held.outputs.n, e->held.inputs.n,
+                           e->shape.type,      e->shape.use,      e->shape.is_experts};
 }
 
 static uint64_t held_bytes(const struct weight_table *t)

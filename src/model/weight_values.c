@@ -147,7 +147,7 @@ static int list_planes(struct plane planes[2], const struct weight_entry *e, con
 static bool reads_by_row(const struct weight_entry *e)
 {
     enum { SYSTEM_PAGE_BYTES = 4096, LEAST_SHARE = 4 };
-    const struct weight gap = {1, 1, e->shape.n_inputs - e->held.inputs.n, e->shape.type, e->shape.use};
+    const struct weight gap = {1, 1, e->shape.n_inputs - e->held.inputs.n, .type = e->shape.type};
     return e->stored && e->spec.transform == AS_STORED && e->spec.use != WEIGHT_VECTOR &&
            (e->held.inputs.n * LEAST_SHARE >= e->shape.n_inputs ||
             weight_source_bytes(&gap) >= SYSTEM_PAGE_BYTES);
@@ -235,6 +235,6 @@ bool weight_entry_read(const void *entry, const struct weight_rows *own_rows, st
     if (e->table->wants_checksum)
         e->table->checksum += rows_checksum(e, &rows);
     e->table->read_bytes +=
-        weight_source_bytes(&(struct weight){1, rows.n, e->held.inputs.n, e->shape.type, e->shape.use});
+        weight_source_bytes(&(struct weight){1, rows.n, e->held.inputs.n, .type = e->shape.type});
     return true;
 }

@@ -11,6 +11,7 @@ enum {
     MIN_STEP_TOKENS = 16,
     LOGITS_BYTES = 32 << 20, /* in all steps, unless their sequences need more; only scoring wants so many */
     LEAST_PAGES = 2,
+    PLAN_COPIES = 6,
     TRANSFER_PAGES_BYTES = 8 << 20,
     SNAPSHOTS_PER_SEQUENCE = 16,
     SNAPSHOTS_OF_ONE_CHAT = 3,
@@ -28,7 +29,7 @@ static bool allocate_part(const struct budget *b, const struct cache_part *part,
     if (part->kind == CACHE_STATE)
         return backend_new_tensor(backend, part->tensor, DTYPE_F32, b->n_slots, width, MEMORY_SPARSE, err);
     return backend_new_tensor(backend, part->tensor, backend->device->cache_type,
-                              b->n_pages / b->layout.cp * PAGE_TOKENS, width, MEMORY_SPARSE, err);
+                              b->n_pages / b->layout.cp * PAGE_TOKENS, width, MEMORY_PAGES, err);
 }
 
 static bool has_tower(const struct model *m)
@@ -51,8 +52,8 @@ bool budget_allocate(const struct budget *b, struct model *m, struct backend *ba
     return (!has_tower(m) || pictures_allocate(b, m->vision, backend, &step->pictures, err)) &&
            backend_new_tensor(backend, &step->ids, DTYPE_I32, b->step.n_rows, 1, MEMORY_SPARSE, err) &&
            backend_new_tensor(backend, &batch->sequences, DTYPE_I32, b->step.n_sequences, sequence_words,
-                              MEMORY_SPARSE, err) &&
-           backend_new_tensor(backend, &batch->pages, DTYPE_I32, 1, b->step.n_pages, MEMORY_SPARSE, err) &&
+                              MEMORY_PLAN, err) &&
+           backend_new_tensor(backend, &batch->pages, DTYPE_I32, 1, b->step.n_pages, MEMORY_PLAN, err) &&
            backend_new_tensor(backend, &batch->outputs, DTYPE_I32, b->step.n_outputs, 1, MEMORY_SPARSE, err);
 }
 
@@ -102,6 +103,13 @@ static uint64_t host_bytes(const struct budget *b, const struct model *m)
     return size_bytes;
 }
 
+/* What a device with memory of its own keeps there: the lists that it makes of a step's pages, and a pass. */
+static uint64_t input_bytes(const struct budget *b, const struct model *m)
+{
+    return PLAN_COPIES * sizeof(int32_t) * b->step.n_pages +
+           (has_tower(m) ? pass_input_bytes(b->pass, m->vision) : 0);
+}
+
 struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device)
 {
     struct backend *counter = count_backend_new(device);
@@ -115,7 +123,8 @@ struct rank_needs budget_measure(const struct budget *b, struct model *m, const 
     for (int stage = 0; has_tower(m) && stage < vision_stages(m->vision); stage++)
         vision_run(&s, m->vision, stage, &tensors.pictures);
     const struct rank_needs needs = {s.peak, count_weight_bytes(counter),
-                                     s.peak.scratch_bytes + s.peak.workspace_bytes + host_bytes(b, m)};
+                                     s.peak.scratch_bytes + s.peak.workspace_bytes +
+                                         (device->memory_bytes ? input_bytes(b, m) : host_bytes(b, m))};
     backend_close(counter);
     return needs;
 }
@@ -179,7 +188,7 @@ void budget_divide(struct budget *b, struct cache_room *rooms, struct budget_wis
 /* The driver has the records of every group's pages, and the counts of each sequence's sampler. */
 static struct cache_room cache_costs(const struct model *m, const struct device *device)
 {
-    const uint64_t n_groups = m->place.rank == 0 ? (uint64_t)m->layout.dp : 0;
+    const uint64_t n_groups = m->place.rank == 0 && !device->memory_bytes ? (uint64_t)m->layout.dp : 0;
     struct cache_room room = {0};
     room.costs[COST_PAGE] =
         budget_page_bytes(m, device, &m->place) + n_groups * m->layout.cp * PAGE_RECORD_BYTES;
@@ -205,8 +214,9 @@ static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, st
         const struct rank_needs needs = budget_measure(b, m, device);
         struct cache_room *room = &rooms[rank];
         *room = cache_costs(m, device);
-        const uint64_t besides =
-            wishes.reserved_bytes + (rank ? 0 : wishes.driver_bytes) + needs.working_bytes;
+        const uint64_t besides = wishes.reserved_bytes +
+                                 (rank || device->memory_bytes ? 0 : wishes.driver_bytes) +
+                                 needs.working_bytes;
         const uint64_t fixed = besides + MIN(needs.weight_bytes, UINT64_MAX / 2);
         const uint64_t least = fixed + room->costs[COST_SEQUENCE] + LEAST_PAGES * room->costs[COST_PAGE] +
                                (has_tower(m) ? pictures_least_bytes(m->vision, device) : 0);

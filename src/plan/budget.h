@@ -2,7 +2,9 @@
  *
  * No size here is a formula of the model's. They come from running its real forward pass, at the largest
  * step, on the back end that only counts. Each rank is counted in its own place, and all must agree on the
- * numbers of pages and slots, so the tightest decides. Counts are for each data group. */
+ * numbers of pages and slots, so the tightest decides. Counts are for each data group.
+ *
+ * For a device with memory of its own, the budget is of that, and the host's is left out. */
 #pragma once
 
 #include "backend/backend.h"

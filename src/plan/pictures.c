@@ -68,23 +68,24 @@ bool pictures_allocate(const struct budget *b, struct vision *v, struct backend 
         struct tensor *tensor;
         enum dtype type;
         int n_rows, width;
+        enum memory_use use;
     } parts[] = {
-        {&v->stream, DTYPE_F32, n_patches, v->width},
-        {&v->keys, cache_type, n_patches, v->n_heads * v->head_width},
-        {&v->values, cache_type, n_patches, v->n_heads * v->head_width},
-        {&v->features, DTYPE_F32, b->n_feature_pages * PAGE_TOKENS, v->feature_width},
-        {&inputs->batch.sequences, DTYPE_I32, b->pass.n_tiles, TILE_WORDS},
-        {&inputs->batch.pages, DTYPE_I32, 1, b->pass.n_pages},
-        {&inputs->lengths, DTYPE_I32, b->pass.n_tiles, 1},
-        {&inputs->places, DTYPE_I32, b->pass.n_rows, 1},
-        {&inputs->coordinates, DTYPE_I32, b->pass.n_rows, 2},
-        {&inputs->patches, DTYPE_F32, b->pass.n_rows, vision_patch_width(v)},
-        {&inputs->tap_ids, DTYPE_I32, b->pass.n_rows, POSITION_TAPS},
-        {&inputs->tap_weights, DTYPE_F32, b->pass.n_rows, POSITION_TAPS},
+        {&v->stream, DTYPE_F32, n_patches, v->width, MEMORY_PAGES},
+        {&v->keys, cache_type, n_patches, v->n_heads * v->head_width, MEMORY_PAGES},
+        {&v->values, cache_type, n_patches, v->n_heads * v->head_width, MEMORY_PAGES},
+        {&v->features, DTYPE_F32, b->n_feature_pages * PAGE_TOKENS, v->feature_width, MEMORY_PAGES},
+        {&inputs->batch.sequences, DTYPE_I32, b->pass.n_tiles, TILE_WORDS, MEMORY_PLAN},
+        {&inputs->batch.pages, DTYPE_I32, 1, b->pass.n_pages, MEMORY_PLAN},
+        {&inputs->lengths, DTYPE_I32, b->pass.n_tiles, 1, MEMORY_PLAN},
+        {&inputs->places, DTYPE_I32, b->pass.n_rows, 1, MEMORY_SPARSE},
+        {&inputs->coordinates, DTYPE_I32, b->pass.n_rows, 2, MEMORY_SPARSE},
+        {&inputs->patches, DTYPE_F32, b->pass.n_rows, vision_patch_width(v), MEMORY_SPARSE},
+        {&inputs->tap_ids, DTYPE_I32, b->pass.n_rows, POSITION_TAPS, MEMORY_SPARSE},
+        {&inputs->tap_weights, DTYPE_F32, b->pass.n_rows, POSITION_TAPS, MEMORY_SPARSE},
     };
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (!backend_new_tensor(backend, parts[i].tensor, parts[i].type, parts[i].n_rows, parts[i].width,
-                                MEMORY_SPARSE, err))
+                                parts[i].use, err))
             return false;
     return true;
 }

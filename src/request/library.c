@@ -20,6 +20,7 @@ static void export_error(cairn_error *to, const struct error *err)
                                         [ERR_TOO_LONG] = "no_room",
                                         [ERR_BUSY] = "busy",
                                         [ERR_IO] = "io",
+                                        [ERR_DEVICE] = "device",
                                         [ERR_NUMERIC] = "numeric"};
     if (!to)
         return;

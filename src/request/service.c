@@ -17,6 +17,8 @@ enum {
     MAX_SEQUENCES = 1 << 10,
     DEFAULT_QUEUE = 256,
     MAX_QUEUE = 1 << 14,
+    WAIT_TIMEOUTS = 10, /* a device shows no progress within a step, so it gets longer than a rank */
+    DEVICE_MARGIN_BYTES = 128 << 20, /* for its small tables, and the rounding of its blocks */
     MAX_THREADS = 1 << 10,
     MARGIN_BYTES = 32 << 20,       /* for stacks, requests, and the rounding of huge pages */
     RANK_PROCESS_BYTES = 32 << 20, /* for MPI, and a rank's own copy of the tables */
@@ -26,22 +28,19 @@ enum {
 
 static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
 
-const char *const service_option_names[] = {"device",   "precision",      "quantize", "threads",
-                                            "revision", "random_weights", "memory",   "max_context",
-                                            "chunk",    "image_memory",   NULL};
+const char *const service_option_names[] = {
+    "device", "precision",    "quantize", "threads", "revision", "random_weights", "memory", "max_context",
+    "chunk",  "image_memory", "experts",  "no_fuse", NULL};
 
 struct service_options service_options_read(const struct json_fields *f)
 {
     struct service_options o = {.n_sequences = 1, .engine.max_waiting = INT32_MAX};
-    json_field_choice(f, "device", 0, (const char *const[]){"cpu", NULL});
-    o.device.precision =
-        json_field_choice(f, "precision", PRECISION_FAST, (const char *const[]){"fast", "exact", NULL});
-    o.device.quantization =
-        json_field_choice(f, "quantize", QUANTIZE_NONE, (const char *const[]){"none", "q8", "q4", NULL});
+    o.device = device_options_read(f);
     o.device.n_threads = (int)json_field_int(f, "threads", machine_cores(""), 1, MAX_THREADS);
     o.layout = layout_read(f);
     o.engine.chooses_threads = !json_member(f->object, "threads");
     o.engine.rank_timeout_s = json_field_number(f, "rank_timeout", 20, 0.5, 86400);
+    o.device.timeout_s = WAIT_TIMEOUTS * o.engine.rank_timeout_s;
     o.revision = json_field_string(f, "revision", NULL);
     o.random_weights = json_field_bool(f, "random_weights", false);
     o.memory_bytes = json_field_size(f, "memory", 0);
@@ -114,12 +113,12 @@ static void open_text(struct service *s, const char *folder)
 
 /* The default share for images gives way to a model that would not fit beside it. */
 static bool plan_with_images(struct service *s, const struct service_options *o, struct budget_wishes wishes,
-                             struct error *err)
+                             uint64_t host_bytes, struct error *err)
 {
     if (!o->with_files)
         return budget_plan(&s->budget, s->model, s->device, wishes, err);
     const bool takes_images = s->media->takes_images;
-    const uint64_t share = MIN(s->memory_bytes / (takes_images ? 5 : 64), MOST_IMAGE_BYTES);
+    const uint64_t share = MIN(host_bytes / (takes_images ? 5 : 64), MOST_IMAGE_BYTES);
     const uint64_t least = o->image_bytes ? o->image_bytes : MIN(share, LEAST_IMAGE_BYTES);
     const uint64_t others = wishes.driver_bytes;
     wishes.picture_patches = takes_images ? image_most_patches(&s->media->settings) : 0;
@@ -137,15 +136,19 @@ static bool plan_memory(struct service *s, const struct service_options *o, uint
 {
     const uint64_t in_use = process_memory();
     const bool is_alone = layout_ranks(&o->layout) == 1;
-    s->memory_bytes = o->memory_bytes ? o->memory_bytes : (is_alone ? in_use : 0) + spare - spare / 16;
+    const bool is_hosts = s->device->memory_bytes == 0;
+    const uint64_t free_bytes = is_hosts ? spare : s->device->memory_bytes;
+    const uint64_t own_bytes = is_alone && is_hosts ? in_use : 0;
+    s->memory_bytes = o->memory_bytes ? o->memory_bytes : own_bytes + free_bytes - free_bytes / 16;
+    /* The system's page tables grow with what is mapped. */
+    const uint64_t host_margin = MARGIN_BYTES + (is_alone ? 0 : RANK_PROCESS_BYTES) + s->memory_bytes / 256;
     const int longest = s->model->context_tokens;
     if (o->context_tokens > longest)
         return error_set(err, ERR_USAGE, "--max-context is %d, but the model's context is %d tokens",
                          o->context_tokens, longest);
     const struct budget_wishes wishes = {
         .memory_bytes = s->memory_bytes,
-        /* The system's page tables grow with what is mapped. */
-        .reserved_bytes = MARGIN_BYTES + (is_alone ? 0 : RANK_PROCESS_BYTES) + s->memory_bytes / 256,
+        .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
         .driver_bytes = in_use + o->caller_bytes + engine_own_bytes(o->engine),
         .context_tokens = o->context_tokens ? o->context_tokens : longest,
         .step_tokens = o->step_tokens,
@@ -155,7 +158,7 @@ static bool plan_memory(struct service *s, const struct service_options *o, uint
         .hands_over = o->engine.hands_over,
         .cache_tokens = o->cache_tokens,
         .snapshot_bytes = o->snapshot_bytes};
-    return plan_with_images(s, o, wishes, err);
+    return plan_with_images(s, o, wishes, is_hosts ? s->memory_bytes : spare, err);
 }
 
 /* Ranks may differ in their threads, so the plan is for the most. */
@@ -252,7 +255,7 @@ uint64_t service_spare_memory(const struct service_options *options)
 struct service *service_open(const char *model, const struct service_options *options, struct error *err)
 {
     const uint64_t within_reach = process_memory() + service_spare_memory(options);
-    if (options->memory_bytes > within_reach)
+    if (options->device.kind == DEVICE_CPU && options->memory_bytes > within_reach)
         log_warning("--memory is %s, but this machine can spare only %s%s",
                     format_bytes(options->memory_bytes).text, format_bytes(within_reach).text,
                     layout_ranks(&options->layout) > 1 ? " for each rank" : "");
@@ -313,7 +316,7 @@ void service_close(struct service *s)
     tokenizer_close(s->tokenizer);
     model_close(s->model);
     free((char *)s->engine_options.cache_dir);
-    free(s->device);
+    device_free(s->device);
     free(s);
 }
 

@@ -43,8 +43,8 @@ static uint64_t request_memory(const struct server_options *o)
 {
     if (o->request_bytes)
         return o->request_bytes;
-    const uint64_t memory =
-        o->service.memory_bytes ? o->service.memory_bytes : service_spare_memory(&o->service);
+    const bool is_limited = o->service.memory_bytes && o->service.device.kind == DEVICE_CPU;
+    const uint64_t memory = is_limited ? o->service.memory_bytes : service_spare_memory(&o->service);
     const uint64_t wanted = footprint_of_text(o->http.max_body_bytes) / 4 * 5;
     return MAX(LEAST_REQUEST_BYTES, MIN(MAX(wanted, USUAL_REQUEST_BYTES), memory / MEMORY_SHARE));
 }

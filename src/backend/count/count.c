@@ -14,10 +14,9 @@ struct counter {
     struct traffic traffic;
 };
 
-static struct device_memory *allocate(struct backend *b, size_t size_bytes, enum memory_use use,
-                                      struct error *err)
+static struct device_memory *allocate(struct backend *b, struct memory_wish wish, struct error *err)
 {
-    (void)size_bytes, (void)use, (void)err;
+    (void)wish, (void)err;
     return (struct device_memory *)b; /* any address will do, since nothing follows it */
 }
 
@@ -102,6 +101,13 @@ static void queue(struct stream *s, enum op_kind kind, const void *op)
     add_traffic(&((struct counter *)s->backend)->traffic, kind, op);
 }
 
+/* A device may or may not fuse it, so it is counted both ways. */
+static bool fuse(struct stream *s, enum op_kind kind, const void *op)
+{
+    queue(s, kind, op);
+    return false;
+}
+
 static void close_counter(struct backend *b)
 {
     struct counter *c = (struct counter *)b;
@@ -120,6 +126,7 @@ struct backend *count_backend_new(const struct device *device)
                                   .allocate = allocate,
                                   .add_weight = add_weight,
                                   .queue = queue,
+                                  .fuse = fuse,
                                   .close = close_counter};
     return &c->backend;
 }

@@ -74,10 +74,9 @@ static char *map(struct cpu_backend *cpu, size_t size_bytes, enum memory_use use
     return start + -(uintptr_t)start % HUGE_PAGE_BYTES;
 }
 
-static struct device_memory *allocate(struct backend *b, size_t size_bytes, enum memory_use use,
-                                      struct error *err)
+static struct device_memory *allocate(struct backend *b, struct memory_wish wish, struct error *err)
 {
-    return (struct device_memory *)map((struct cpu_backend *)b, size_bytes, use, err);
+    return (struct device_memory *)map((struct cpu_backend *)b, wish.size_bytes, wish.use, err);
 }
 
 /* Weights lie end to end in the order of their use, so the prefetch that runs off one warms the next. */
@@ -112,7 +111,8 @@ static struct weight *add_weight(struct backend *b, const struct weight_source *
 static size_t workspace_bytes(const struct device *device, enum op_kind kind, const void *op)
 {
     struct call call = {.device = (const struct cpu_device *)device};
-    operators[kind](&call, op);
+    if (operators[kind])
+        operators[kind](&call, op);
     return call.used_bytes;
 }
 
@@ -151,13 +151,16 @@ static void close_cpu(struct backend *b)
     free(cpu);
 }
 
-static struct backend *open_cpu(const struct device *device, struct fabric *fabric, struct error *err)
+static struct backend *open_cpu(const struct device *device, struct fabric *fabric, const struct place *place,
+                                struct error *err)
 {
+    (void)place;
     struct pool *pool = pool_new(device->options.n_threads, err);
     if (!pool)
         return NULL;
     struct cpu_backend *cpu = xcalloc(1, sizeof *cpu);
-    cpu->backend = (struct backend){device, allocate, add_weight, queue, place_fence, wait_for, close_cpu};
+    cpu->backend = (struct backend){device, allocate,    add_weight, queue,
+                                    NULL,   place_fence, wait_for,   .close = close_cpu};
     cpu->pool = pool;
     cpu->fabric = fabric;
     return &cpu->backend;

@@ -21,7 +21,7 @@ struct order {
 struct assignment {
     struct model_options model;
     struct device_options device; /* no threads means the rank's share of its host */
-    char kernels[32];
+    char kernels[40];
     uint64_t config_checksum;
     bool wants_checksum;
     struct budget budget;
@@ -31,6 +31,7 @@ struct assignment {
 struct rank_report {
     uint64_t weight_bytes, weights_checksum, peak_memory_bytes;
     int n_threads;
+    struct loss experts_loss;
 };
 
 struct rank_report rank_report(const struct runner *runner, const struct model *m,

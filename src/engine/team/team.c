@@ -15,7 +15,8 @@ struct team {
     const struct device *device;
     struct budget budget;
     struct replies replies;
-    struct runner *runner; /* for a single rank; or else: */
+    struct runner *runner; /* for a single rank, */
+    struct error failure;  /* with room for its latest; or else: */
     struct ranks *ranks;
     struct step *extract;
 };
@@ -33,10 +34,15 @@ static void ask(struct team *t, int rank, struct debt debt, const void *body, si
     send_order(t, rank, (struct order){debt.kind, debt.span}, body, size_bytes);
 }
 
-/* A single rank's orders write their failure here. The first stands. */
-static struct error *failure_of(struct receipt *r, struct error *unheard)
+/* For an order that a single rank has carried out. The first failure stands, and a device's is final. */
+static void settle(struct team *t, struct receipt *r, bool ok, const struct error *failure)
 {
-    return r->failure.code ? unheard : &r->failure;
+    if (ok)
+        return;
+    if (!r->failure.code)
+        r->failure = *failure;
+    if (failure->code == ERR_DEVICE && team_is_sound(t, &(struct error){0}))
+        replies_handlers(&t->replies).on_failure(&t->replies, failure);
 }
 
 static void assign_parts(struct team *t, struct receipt *r)
@@ -91,13 +97,26 @@ static bool load_here(struct team *t, struct error *err)
     return t->runner != NULL;
 }
 
+static bool tell_loss(struct team *t)
+{
+    struct loss loss = {0};
+    for (int rank = 0; rank < layout_ranks(&t->budget.layout); rank++) {
+        loss.squared_error += team_report(t, rank).experts_loss.squared_error;
+        loss.squared_weights += team_report(t, rank).experts_loss.squared_weights;
+    }
+    if (loss.squared_weights > 0)
+        log_note("the experts were requantised, with an RMS error of %.2f%% of their weights' RMS",
+                 100 * sqrt(loss.squared_error / loss.squared_weights));
+    return true;
+}
+
 struct team *team_open(struct model *m, const struct device *device, const struct budget *budget,
                        struct team_options options, struct error *err)
 {
     struct team *t = xmalloc(sizeof *t);
     *t = (struct team){.model = m, .device = device, .budget = *budget};
     replies_init(&t->replies, m, device, options);
-    if ((layout_ranks(&m->layout) == 1 ? load_here : load_everywhere)(t, err))
+    if ((layout_ranks(&m->layout) == 1 ? load_here : load_everywhere)(t, err) && tell_loss(t))
         return t;
     team_close(t);
     return NULL;
@@ -137,7 +156,7 @@ void team_step(struct team *t, struct step *const *steps, float *logits, struct 
 {
     const struct layout *l = &t->budget.layout;
     if (t->runner) {
-        runner_run(t->runner, steps[0], logits, failure_of(r, &(struct error){0}));
+        settle(t, r, runner_run(t->runner, steps[0], logits, &t->failure), &t->failure);
         return;
     }
     int most_rows = 0;
@@ -158,7 +177,7 @@ void team_step(struct team *t, struct step *const *steps, float *logits, struct 
 void team_encode(struct team *t, int group, const struct pass *pass, struct receipt *r)
 {
     if (t->runner)
-        runner_encode(t->runner, pass, failure_of(r, &(struct error){0}));
+        settle(t, r, runner_encode(t->runner, pass, &t->failure), &t->failure);
     else
         ask(t, rank_at(&t->budget.layout, 0, group, 0), (struct debt){.kind = ORDER_ENCODE, .receipt = r},
             pass, pass_bytes(pass));
@@ -191,7 +210,7 @@ static void move_span(struct team *t, int group, struct debt debt, const char *w
 void team_import(struct team *t, int group, struct cache_span span, const void *bytes, struct receipt *r)
 {
     if (t->runner)
-        runner_import(t->runner, span, bytes, failure_of(r, &(struct error){0}));
+        settle(t, r, runner_import(t->runner, span, bytes, &t->failure), &t->failure);
     else
         move_span(t, group, (struct debt){ORDER_IMPORT, span, .receipt = r}, bytes);
 }
@@ -199,7 +218,7 @@ void team_import(struct team *t, int group, struct cache_span span, const void *
 void team_export(struct team *t, int group, struct cache_span span, void *bytes, struct receipt *r)
 {
     if (t->runner)
-        runner_export(t->runner, span, bytes, failure_of(r, &(struct error){0}));
+        settle(t, r, runner_export(t->runner, span, bytes, &t->failure), &t->failure);
     else
         move_span(t, group, (struct debt){ORDER_EXPORT, span, bytes, .receipt = r}, NULL);
 }

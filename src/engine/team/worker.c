@@ -19,7 +19,7 @@ struct rank_report rank_report(const struct runner *runner, const struct model *
                                const struct device *device)
 {
     return (struct rank_report){runner_weight_bytes(runner), m->weights.checksum, process_peak_memory(),
-                                device->options.n_threads};
+                                device->options.n_threads, runner_experts_loss(runner)};
 }
 
 static bool reply(struct worker *w, const void *bytes, size_t size_bytes)
@@ -41,17 +41,19 @@ static bool open_device(struct worker *w, const struct assignment *a, struct err
     options.n_threads = options.n_threads ? options.n_threads : w->post->n_threads;
     return (w->device = device_new(options, err)) &&
            (strcmp(w->device->kernels, a->kernels) == 0 ||
-            error_set(
-                err, ERR_UNSUPPORTED,
-                "it has %s kernels, but rank 0 has %s; set CAIRN_CPU on all hosts to a path that they share",
-                w->device->kernels, a->kernels));
+            error_set(err, ERR_UNSUPPORTED, "it has %s kernels, but rank 0 has %s; %s", w->device->kernels,
+                      a->kernels,
+                      options.kind == DEVICE_CPU ? "set CAIRN_CPU on all hosts to a path that they share"
+                                                 : "all hosts need the same chips and the same CANN"));
 }
 
 static bool open_model(struct worker *w, const struct assignment *a, struct error *err)
 {
-    if (!folder_exists(a->folder))
-        return error_set(err, ERR_NOT_FOUND, "there is no folder %s; every host needs the model at that path",
+    if (!folder_exists(a->folder)) {
+        error_set(err, ERR_NOT_FOUND, "there is no folder %s; every host needs the model at that path",
                          a->folder);
+        return false;
+    }
     if (!(w->model = model_open(a->folder, a->model, err)))
         return false;
     if (w->model->config_checksum != a->config_checksum)
@@ -123,7 +125,7 @@ bool worker_run(struct post *post, struct error *err)
     }
     runner_close(w.runner);
     model_close(w.model);
-    free(w.device);
+    device_free(w.device);
     free(w.logits);
     return ok;
 }

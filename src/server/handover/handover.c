@@ -24,7 +24,7 @@ struct handover *handover_new(const struct handover_options *options, const stru
     *h = (struct handover){.options = options,
                            .service = service,
                            .identity = {e->config, e->weights, e->page_bytes, e->slot_bytes, e->precision,
-                                        e->quantization, e->cache_type, 0},
+                                        e->quantization, e->cache_type, e->int4_experts},
                            .room = {.capacity_bytes = service->budget.handover_bytes,
                                     .page_bytes = e->page_bytes,
                                     .slot_bytes = e->slot_bytes}};

@@ -58,6 +58,8 @@ bool identity_check(const struct identity *ours, const struct identity *theirs, 
                     theirs->precision);
     compare_choices(&parts, "--quantize", (const char *const[]){"none", "q8", "q4", NULL}, ours->quantization,
                     theirs->quantization);
+    compare_choices(&parts, "--experts", (const char *const[]){"lossless", "int4", NULL}, ours->int4_experts,
+                    theirs->int4_experts);
     error_set(err, ERR_UNSUPPORTED, "the servers differ in %s",
               parts.length ? parts.data + strlen(", ") : "the type or the size of their caches' entries");
     buffer_free(&parts);

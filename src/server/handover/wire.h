@@ -25,7 +25,7 @@ enum { NONCE_BYTES = 16, MAC_BYTES = 32, TAG_BYTES = 16, N_REMEMBERED_ORDERS = 4
 /* All that two servers must agree on. */
 struct identity {
     uint64_t config, weights, page_bytes, slot_bytes;
-    uint32_t precision, quantization, cache_type, zero;
+    uint32_t precision, quantization, cache_type, int4_experts;
 };
 
 /* The message names each part that differs. */

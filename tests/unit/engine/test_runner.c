@@ -321,17 +321,17 @@ static void a_long_decode_leaves_what_a_prefill_does(void **state)
 
 static int set_up_fast(void **state)
 {
-    return set_up(state, (struct device_options){PRECISION_FAST, QUANTIZE_NONE, 1});
+    return set_up(state, (struct device_options){PRECISION_FAST, QUANTIZE_NONE, .n_threads = 1});
 }
 
 static int set_up_exact(void **state)
 {
-    return set_up(state, (struct device_options){PRECISION_EXACT, QUANTIZE_NONE, 1});
+    return set_up(state, (struct device_options){PRECISION_EXACT, QUANTIZE_NONE, .n_threads = 1});
 }
 
 static int set_up_q8(void **state)
 {
-    return set_up(state, (struct device_options){PRECISION_FAST, QUANTIZE_Q8, 1});
+    return set_up(state, (struct device_options){PRECISION_FAST, QUANTIZE_Q8, .n_threads = 1});
 }
 
 int main(void)

@@ -46,7 +46,7 @@ static uint64_t checksum_under(struct model *m, struct layout layout)
 {
     struct error err;
     assert_ok(model_divide(m, &layout, 0, &err), &err);
-    struct rig rig = rig_open((struct device_options){PRECISION_EXACT, QUANTIZE_NONE, 1});
+    struct rig rig = rig_open((struct device_options){PRECISION_EXACT, QUANTIZE_NONE, .n_threads = 1});
     uint64_t sum = 0;
     m->weights.wants_checksum = true;
     for (int rank = 0; rank < layout_ranks(&layout); rank++) {

@@ -48,7 +48,7 @@ static void run_ranges(struct fixture *f, float *logits, int first_layers, int l
 static void set_up(struct fixture *f)
 {
     struct rig *rig = &f->rig;
-    *rig = rig_open((struct device_options){PRECISION_FAST, QUANTIZE_NONE, 2});
+    *rig = rig_open((struct device_options){PRECISION_FAST, QUANTIZE_NONE, .n_threads = 2});
     f->model = tiny_open();
     const struct budget budget = tiny_budget(f->model, rig->device, N_ROWS, PAGE_TOKENS, 1);
     struct error err;

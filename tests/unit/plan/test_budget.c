@@ -18,7 +18,8 @@ static int set_up(void **state)
 {
     struct fixture *f = *state = xcalloc(1, sizeof *f);
     f->model = tiny_open();
-    f->device = cpu_device_new((struct device_options){PRECISION_FAST, QUANTIZE_NONE, 2}, &f->err);
+    f->device =
+        cpu_device_new((struct device_options){PRECISION_FAST, QUANTIZE_NONE, .n_threads = 2}, &f->err);
     assert_ok(f->device, &f->err);
     return 0;
 }

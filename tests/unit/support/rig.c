@@ -16,7 +16,7 @@ struct rig rig_open_on(struct device_options options, struct fabric *fabric)
     struct error err;
     struct rig rig = {.device = cpu_device_new(options, &err)};
     assert_ok(rig.device, &err);
-    assert_ok(rig.backend = rig.device->open(rig.device, fabric, &err), &err);
+    assert_ok(rig.backend = rig.device->open(rig.device, fabric, NULL, &err), &err);
     const struct stream_sizes sizes = {STREAM_BYTES, STREAM_BYTES};
     assert_ok(stream_open(&rig.stream, rig.backend, sizes, &err), &err);
     return rig;
@@ -57,7 +57,7 @@ static bool read_values(const void *context, const struct weight_rows *rows, str
 const struct weight *rig_vector(struct rig *rig, const float *values, int n)
 {
     struct error err;
-    const struct weight_source source = {{1, n, 1, DTYPE_F32, WEIGHT_VECTOR}, read_values, values};
+    const struct weight_source source = {{1, n, 1, DTYPE_F32, .use = WEIGHT_VECTOR}, read_values, values};
     const struct weight *w = backend_add_weight(rig->backend, &source, &err);
     assert_ok(w, &err);
     return w;

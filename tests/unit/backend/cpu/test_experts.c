@@ -17,7 +17,7 @@ struct choices {
 static struct choices route(const float *logits, const float *bias, int n_rows, int n_experts, int k,
                             struct routing routing)
 {
-    struct rig rig = rig_open((struct device_options){PRECISION_FAST, QUANTIZE_Q4, 3});
+    struct rig rig = rig_open((struct device_options){PRECISION_FAST, QUANTIZE_Q4, .n_threads = 3});
     const struct tensor experts = rig_tensor(&rig, DTYPE_I32, n_rows, k, NULL);
     const struct tensor weights = rig_tensor(&rig, DTYPE_F32, n_rows, k, NULL);
     op_route(&rig.stream, .experts = experts, .weights = weights,

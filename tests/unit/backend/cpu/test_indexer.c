@@ -36,7 +36,8 @@ static struct tensor store_keys(struct rig *rig, struct batch *batch, const floa
 static void check_selection(int n_threads, enum score_kind kind, int n, int k,
                             const struct batch_sequence *sequences, int n_sequences)
 {
-    struct rig rig = rig_open((struct device_options){PRECISION_EXACT, QUANTIZE_NONE, n_threads});
+    struct rig rig =
+        rig_open((struct device_options){PRECISION_EXACT, QUANTIZE_NONE, .n_threads = n_threads});
     const int n_rows = sequences[n_sequences - 1].first_row + sequences[n_sequences - 1].n_rows;
     float queries[MAX_ROWS][4];
     float weights[MAX_ROWS][2];
