@@ -3,7 +3,7 @@
 #   make          build/cairn, and libcairn beside it
 #   make run      serve MODEL (a folder or a hub name) on PORT; given PROMPT, print one answer
 #   make test     unit tests, end-to-end tests, and the Arm kernels under qemu
-#   make lint     formatting, clang-tidy, the layers, ruff and mypy
+#   make lint     formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
 #   make format   rewrite the sources in the project's layout
 #   make bench    cairn beside llama.cpp; BENCH_FLAGS go to bench/compare.py
 #   make clean    remove build/
