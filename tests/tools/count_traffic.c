@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "backend/count/count.h"
-#include "base/alloc.h"
+#include "divided_model.h"
 #include "engine/device.h"
 #include "plan/budget.h"
 
@@ -31,23 +31,17 @@ static struct costs costs_of(struct model *m, const struct device *device, int r
 
 int main(int argc, char **argv)
 {
-    struct layout layout = ONE_RANK;
-    int *const numbers[] = {&layout.tp, &layout.pp, &layout.dp, &layout.ep, &layout.cp};
-    if (argc != 2 + (int)COUNT_OF(numbers))
+    if (argc != 1 + MODEL_ARGUMENTS)
         return 2;
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        *numbers[i] = (int)strtol(argv[2 + i], NULL, 10);
     struct error err;
-    struct model *m = model_open(argv[1], (struct model_options){.random_weights = true}, &err);
-    struct device *device = m && model_divide(m, &layout, 0, &err)
-                                ? device_new((struct device_options){.n_threads = 1}, &err)
-                                : NULL;
+    struct model *m = divided_model_open(argv + 1, &err);
+    struct device *device = m ? device_new((struct device_options){.n_threads = 1}, &err) : NULL;
     if (!device) {
         fprintf(stderr, "%s\n", err.message);
         model_close(m);
         return 1;
     }
-    for (int rank = 0; rank < layout_ranks(&layout); rank++) {
+    for (int rank = 0; rank < layout_ranks(&m->layout); rank++) {
         const struct costs c = costs_of(m, device, rank);
         printf("%s{\"layers\": %d, \"collectives\": %d, \"sent_bytes\": %.0f, \"weight_bytes\": %llu, "
                "\"token_bytes\": %llu}",
