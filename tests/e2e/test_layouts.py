@@ -1,16 +1,13 @@
 """Every layout computes what one rank does, and an impossible one is refused."""
 
 import functools
-import json
 import re
-import subprocess
 
 import pytest
 
 from accuracy import SMOLLM2_CASES, TINY_K31_CASES
-from checkpoint_files import write_json
-from make_slice import PERIOD, changed, k31_config
 from support.completions import random_ids
+from support.counting import count
 from support.program import ROOT
 from support.scoring import assert_exact, assert_same_answer, score
 from support.tiny_models import K31_MODELS, RECORDED_MODELS
@@ -179,21 +176,7 @@ def test_a_model_without_experts_refuses_ep(cairn, smollm2):
 
 def costs(cairn, folder, layout):
     """What each rank has and sends, by the counting back end."""
-    given = dict(re.findall(r"--(\w+) (\d+)", layout))
-    numbers = [given.get(name, "1") for name in ("tp", "pp", "dp", "ep", "cp")]
-    return json.loads(subprocess.check_output([cairn.path.parent / "tests/count_traffic", folder, *numbers]))
-
-
-@pytest.fixture(scope="module")
-def k31_pro(tmp_path_factory):
-    """The real model's config."""
-    sparse = [*range(4, 93, 4), 93]
-    kinds = {"full_attn_layers": sparse, "kda_layers": [n for n in range(1, 94) if n not in sparse]}
-    sizes = {"num_hidden_layers": 93, "first_k_dense_replace": 1, "vocab_size": 163840}
-    text = changed(PERIOD, sizes | {"linear_attn_config": kinds, "dsa_config": {"dsa_layers": sparse}})
-    folder = tmp_path_factory.mktemp("k31-pro")
-    write_json(folder / "config.json", k31_config(text))
-    return folder
+    return count(cairn, "count_traffic", folder, layout)
 
 
 @pytest.mark.parametrize("n_stages", [2, 4, 8, 16])

@@ -1,6 +1,7 @@
-/* Usage: count_launches FOLDER TP PP DP EP CP A2|A3|950 CONTEXT NO_FUSE lossless|int4
+/* Usage: count_launches FOLDER TP PP DP EP CP A2|A3|950 CONTEXT NO_FUSE lossless|int4 [RANKS]
  * Prints, as JSON, the kernels and collectives that each rank launches to decode one token after CONTEXT
- * others, with CANN 9.2; and the memory of the fullest rank. It needs no NPU, no CANN and no weights. */
+ * others, with CANN 9.2; and the memory of the fullest rank. It needs no NPU, no CANN and no weights.
+ * RANKS counts only the first so many. */
 #include <stdio.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@
 #include "divided_model.h"
 #include "engine/runner.h"
 
-enum { CHIP = 1 + MODEL_ARGUMENTS, CONTEXT, NO_FUSE, EXPERTS, N_ARGUMENTS };
+enum { CHIP = 1 + MODEL_ARGUMENTS, CONTEXT, NO_FUSE, EXPERTS, RANKS };
 enum { CANN_VERSION = 90200, CHUNK = 512 };
 
 /* Enough for any layout, so that one which does not fit a chip is counted too. */
@@ -83,7 +84,7 @@ static bool print_launches(struct model *m, const struct device *device, const s
     return ok;
 }
 
-static bool print_counts(struct model *m, const struct device *device, int context, struct error *err)
+static bool print_counts(struct model *m, const struct device *device, int context, int most_ranks, struct error *err)
 {
     const struct budget_wishes wishes = {
         .memory_bytes = MEMORY_BYTES, .context_tokens = context + 1, .step_tokens = CHUNK, .n_sequences = 1};
@@ -92,7 +93,7 @@ static bool print_counts(struct model *m, const struct device *device, int conte
         return false;
     printf("{\"weight_bytes\": %llu, \"working_bytes\": %llu, \"launches\": [",
            (unsigned long long)budget.fullest.weight_bytes, (unsigned long long)budget.fullest.working_bytes);
-    for (int rank = 0; rank < layout_ranks(&m->layout); rank++) {
+    for (int rank = 0; rank < MIN(layout_ranks(&m->layout), most_ranks); rank++) {
         model_take_place(m, rank);
         if (!print_launches(m, device, &budget, context, err))
             return false;
@@ -103,12 +104,13 @@ static bool print_counts(struct model *m, const struct device *device, int conte
 
 int main(int argc, char **argv)
 {
-    if (argc != N_ARGUMENTS)
+    if (argc != RANKS && argc != RANKS + 1)
         return 2;
+    const int most_ranks = argv[RANKS] ? (int)strtol(argv[RANKS], NULL, 10) : MAX_RANKS;
     struct error err;
     struct model *m = divided_model_open(argv + 1, &err);
     struct device *device = m ? describe_device(argv, &err) : NULL;
-    const bool ok = device && print_counts(m, device, (int)strtol(argv[CONTEXT], NULL, 10), &err);
+    const bool ok = device && print_counts(m, device, (int)strtol(argv[CONTEXT], NULL, 10), most_ranks, &err);
     if (!ok)
         fprintf(stderr, "%s\n", err.message);
     model_close(m);
