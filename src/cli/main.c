@@ -19,7 +19,8 @@ static const struct command *const commands[] = {
 
 static void print_overview(FILE *to)
 {
-    fputs("cairn runs Kimi K3.1 Pro, and other language models, on CPUs.\n\n"
+    fputs("cairn runs Kimi K3.1 Pro, and other language models, on CPUs and Ascend NPUs.\n"
+          "Its Ascend back end has never run on an NPU: start with `cairn doctor --device ascend`.\n\n"
           "Usage: cairn COMMAND [ARGUMENTS]\n\nCommands:\n",
           to);
     for (size_t i = 0; commands[i]; i++)
