@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 struct transfer {
     int rank;
@@ -15,4 +16,8 @@ struct fabric {
      * cannot finish, the driver finds that out, and ends the ranks. */
     void (*exchange)(struct fabric *f, const struct transfer *sends, int n_sends,
                      const struct transfer *receives, int n_receives);
+
+    /* A device that waits with a time limit of its own raises this before and after, so it is odd meanwhile.
+     * That counts as progress, and leaves it to the device to say what has hung. */
+    _Atomic uint64_t device_waits;
 };

@@ -32,7 +32,8 @@ void *post_take(struct post *p, size_t *size_bytes);
 void post_reply(struct post *p, const struct iovec *parts, int n_parts);
 
 /* A busy rank shows progress by exchanging bytes, and by using its thread's CPU outside exchanges. While a
- * counter is set, raising that takes the place of the second. NULL unsets it. */
+ * counter is set, raising that takes the place of the second. NULL unsets it. The fabric's
+ * `device_waits` counts too. */
 void post_count_progress(struct post *p, const _Atomic uint64_t *counter);
 
 /* Takes orders until it is dismissed. A failure is reported to the driver, and ends all ranks. */

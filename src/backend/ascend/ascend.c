@@ -173,6 +173,7 @@ static struct backend *open_npu(const struct device *device, struct fabric *fabr
     struct npu *n = xmalloc(sizeof *n);
     *n = (struct npu){
         {device, allocate, npu_add_weight, queue, fuse, place_fence, wait_for, close_npu, {0, 0}},
+        .fabric = fabric,
         .index = -1,
         .fusions = d->fusions};
     executors_open(n);

@@ -55,7 +55,7 @@ static HcclComm join(struct npu *n, struct fabric *fabric, struct rank_group g)
         fabric->exchange(fabric, &(struct transfer){group_rank(g, i), &root, sizeof root}, 1, NULL, 0);
     if (g.index > 0)
         fabric->exchange(fabric, NULL, 0, &(struct transfer){g.first, &root, sizeof root}, 1);
-    (void)NPU_CALL(n, HcclCommInitRootInfo, (uint32_t)g.size, &root, (uint32_t)g.index, &c->handle);
+    (void)NPU_WAIT(n, HcclCommInitRootInfo, (uint32_t)g.size, &root, (uint32_t)g.index, &c->handle);
     return c->handle;
 }
 
@@ -74,9 +74,11 @@ void communicators_open(struct npu *n, struct fabric *fabric, const struct place
     (void)NPU_CALL(n, HcclGetCommName, stage, n->communicators->dispatch_name);
 }
 
+/* A rank that has failed leaves them to the end of its process. Otherwise its peers would fail at once, and
+ * might be blamed before it has told the cause. */
 void communicators_close(struct npu *n)
 {
-    for (int i = 0; n->communicators && i < n->communicators->count; i++)
+    for (int i = 0; npu_is_live(n) && n->communicators && i < n->communicators->count; i++)
         if (n->communicators->list[i].handle)
             n->cann->HcclCommDestroy(n->communicators->list[i].handle);
     free(n->communicators);

@@ -4,12 +4,25 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "comm/fabric.h"
 
 enum {
     STAGING_BYTES = 128 << 20, /* K3.1's logits for 190 sequences; a step with more waits more than once */
     SLAB_BYTES = 32 << 20,     /* the runtime rounds each block up to 2 MB */
     ALIGNMENT = 512,
 };
+
+void npu_begin_wait(struct npu *n)
+{
+    if (n->fabric)
+        n->fabric->device_waits++;
+}
+
+bool npu_end_wait(struct npu *n, bool ok)
+{
+    npu_begin_wait(n);
+    return ok;
+}
 
 void npu_start(struct npu *n, int index)
 {
@@ -161,7 +174,7 @@ void npu_download(struct npu *n, void *host, const char *address, size_t size_by
 void npu_wait(struct npu *n)
 {
     const double timeout_ms = 1000 * n->backend.device->options.timeout_s;
-    if (NPU_CALL(n, aclrtSynchronizeStreamWithTimeout, n->stream,
+    if (NPU_WAIT(n, aclrtSynchronizeStreamWithTimeout, n->stream,
                  timeout_ms > 0 ? (int32_t)MIN(timeout_ms, INT32_MAX) : -1))
         for (const struct download *a = n->arrivals; a < n->arrivals + n->n_arrivals; a++)
             memcpy(a->host, a->staged, a->size_bytes);

@@ -26,6 +26,7 @@ struct device_memory {
 struct npu {
     struct backend backend;
     const struct cann *cann;
+    struct fabric *fabric; /* NULL for a rank on its own */
     struct error failure;
     int index; /* among the host's devices; -1 until it is set */
     aclrtContext context;
@@ -70,6 +71,11 @@ static inline bool npu_is_live(const struct npu *n)
 
 /* Does nothing unless the device is live. */
 #define NPU_CALL(n, name, ...) (npu_is_live(n) && CANN_CALL((n)->cann, &(n)->failure, name, __VA_ARGS__))
+
+/* For a call that may block, but has a time limit of its own. */
+#define NPU_WAIT(n, name, ...) (npu_begin_wait(n), npu_end_wait(n, NPU_CALL(n, name, __VA_ARGS__)))
+void npu_begin_wait(struct npu *n);
+bool npu_end_wait(struct npu *n, bool ok); /* returns `ok` */
 
 void npu_start(struct npu *n, int index);
 void npu_stop(struct npu *n);

@@ -99,7 +99,9 @@ static void send_pulse(struct lifeline *l)
     p.awaited = mpi_fabric_awaited(l->fabric);
     l->n_advances += has_advanced(l, p.awaited >= 0);
     p.activity = p.awaited >= 0 ? RANK_WAITING : (int32_t)l->activity;
-    p.progress = l->n_advances + mpi_fabric_progress(l->fabric);
+    const uint64_t device_waits = l->post.fabric->device_waits;
+    l->n_advances += device_waits % 2;
+    p.progress = l->n_advances + device_waits + mpi_fabric_progress(l->fabric);
     p.counter = l->count;
     line_offer(&l->line, MESSAGE_PULSE, &p, sizeof p);
     pthread_mutex_unlock(&l->lock);
