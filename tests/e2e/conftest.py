@@ -3,6 +3,7 @@
 CAIRN_BUILD     the build folder under test (default: build/)
 CAIRN_SMOLLM2   a folder that holds SmolLM2-135M-Instruct (default: `cairn pull` fetches it)
 CAIRN_SMOLVLM   the same for SmolVLM-256M-Instruct
+CAIRN_TEST_DEVICE   `ascend` runs only the tests of servers, and those on the stand-in (default: cpu)
 """
 
 import functools
@@ -17,6 +18,7 @@ import pytest
 from accuracy import SMOLLM2, SMOLVLM, TINY_K31
 from checkpoint_files import write_json
 from make_slice import PERIOD, changed, k31_config
+from support.device import IS_CPU
 from support.program import ROOT, Program
 from support.server import Server
 
@@ -118,4 +120,21 @@ def pytest_generate_tests(metafunc):
     """A test that takes `cpu` runs once for each value of CAIRN_CPU that this machine allows."""
     if "cpu" in metafunc.fixturenames:
         assert "scalar" in cpu_paths()
-        metafunc.parametrize("cpu", cpu_paths())
+        metafunc.parametrize("cpu", cpu_paths() if IS_CPU else cpu_paths()[:1])
+
+
+def starts_servers(item):
+    """On whichever device: Ascend's own tests choose theirs."""
+    if item.path.name.startswith("test_ascend"):
+        return False
+    return hasattr(item.module, "Server") or {"tiny_server", "smol_server"} & set(item.fixturenames)
+
+
+def pytest_collection_modifyitems(config, items):
+    if IS_CPU:
+        return
+    config.hook.pytest_deselected(items=[item for item in items if not starts_servers(item)])
+    items[:] = filter(starts_servers, items)
+    for item in items:
+        if mark := item.get_closest_marker("cpu_only"):
+            item.add_marker(pytest.mark.skip(reason=f"only on the CPU: {mark.args[0]}"))

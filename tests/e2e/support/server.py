@@ -11,6 +11,8 @@ import tempfile
 import time
 from urllib.parse import urlsplit
 
+from support.device import DEVICE_ENV, DEVICE_FLAGS, parse_float
+
 TIMEOUT = 300
 
 
@@ -47,8 +49,17 @@ class Server:
 
     def __init__(self, cairn, model, *flags, env=None, wait=True, wrapper=()):
         self.flags = [str(flag) for flag in flags]
-        self.command = [*wrapper, str(cairn.path), "serve", str(model), "--port", "0", *self.flags]
-        variables = os.environ | {"CAIRN_API_KEY": None} | (env or {})
+        self.command = [
+            *wrapper,
+            str(cairn.path),
+            "serve",
+            str(model),
+            "--port",
+            "0",
+            *DEVICE_FLAGS,
+            *self.flags,
+        ]
+        variables = os.environ | {"CAIRN_API_KEY": None} | DEVICE_ENV | (env or {})
         self.env = {name: str(value) for name, value in variables.items() if value is not None}
         self.key = self.flag("--api-key") or self.env.get("CAIRN_API_KEY")
         self.waits = wait
@@ -145,7 +156,7 @@ class Server:
             f"{path} gave {reply.status}, not {status}: {reply.text[:2000]}"
         )
         is_json = reply.text and reply.headers.get_content_type() == "application/json"
-        reply.value = json.loads(reply.text) if is_json else reply.text
+        reply.value = json.loads(reply.text, parse_float=parse_float) if is_json else reply.text
         return reply
 
     def post(self, path, body, status=200, headers=None):
