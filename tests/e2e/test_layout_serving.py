@@ -14,7 +14,7 @@ from support.tiny_models import k31, kda, mla
 from support.vlm_cases import png, scene
 from test_api_chat import CALL_FIXED, HI, HURRY
 from test_layouts import ALL_FIVE, IDS
-from test_vision import GOLDEN, PICTURE, ask, first_logprobs
+from support.pictures import GOLDEN, PICTURE, ask, first_logprobs
 
 EXACT = ["--precision", "exact"]
 PAGE = 64

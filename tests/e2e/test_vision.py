@@ -1,6 +1,5 @@
 """The vision towers against their references: tiny-k31's golden picture, and SmolVLM in transformers."""
 
-import base64
 import json
 import subprocess
 
@@ -11,36 +10,9 @@ from safetensors.numpy import load_file
 
 from accuracy import TINY_K31
 from support.completions import together
+from support.pictures import PICTURE, ask, assert_golden_reply, first_logprobs, question
 from support.server import Server, wait_for
 from support.vlm_cases import QUESTION, RECORDED, SIZES, png, scene
-
-GOLDEN = next(
-    case for case in json.loads((TINY_K31 / "expected.json").read_text())["cases"] if "image" in case
-)
-PICTURE = TINY_K31 / GOLDEN["image"]
-
-
-def question(file, text, **fields):
-    url = "data:image/png;base64," + base64.b64encode(file).decode()
-    content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
-    usual = {
-        "temperature": 0,
-        "max_tokens": 1,
-        "logprobs": True,
-        "top_logprobs": 20,
-        "reasoning_effort": "none",
-    }
-    ids = {"return_token_ids": True, "return_tokens_as_token_ids": True}
-    return {"messages": [{"role": "user", "content": content}]} | usual | ids | fields
-
-
-def ask(server, *args, **fields):
-    return server.post("/v1/chat/completions", question(*args, **fields))
-
-
-def first_logprobs(reply):
-    top = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
-    return {int(entry["token"].removeprefix("token_id:")): entry["logprob"] for entry in top}
 
 
 def test_golden_features_match_however_the_rows_are_tiled(build_dir, cpu, monkeypatch):
@@ -55,15 +27,7 @@ def test_golden_features_match_however_the_rows_are_tiled(build_dir, cpu, monkey
 
 def test_the_golden_picture_gives_the_golden_reply(cairn, cpu):
     with Server(cairn, TINY_K31, "--precision", "exact", env={"CAIRN_CPU": cpu}) as server:
-        body = question(PICTURE.read_bytes(), GOLDEN["text"], max_tokens=8)
-        assert (
-            server.post("/tokenize", {key: body[key] for key in ("messages", "reasoning_effort")})["tokens"]
-            == GOLDEN["ids"]
-        )
-        reply = server.post("/v1/chat/completions", body)
-    assert reply["choices"][0]["token_ids"] == GOLDEN["greedy"]
-    got = first_logprobs(reply)
-    assert [got[i] for i in GOLDEN["first_top_ids"]] == pytest.approx(GOLDEN["first_top_logprobs"], abs=1e-3)
+        assert_golden_reply(server)
 
 
 def test_pictures_give_the_same_bits_together_and_after_a_restart(cairn, tiny_server, tmp_path):

@@ -28,10 +28,16 @@ void npu_op_gelu(struct npu_call *c, const void *record)
 void npu_op_norm(struct npu_call *c, const void *record)
 {
     const struct norm_op *op = record;
-    if (op->x.n_rows == 0 || fused_add_norm(c, op))
+    if (op->x.n_rows == 0)
         return;
     const struct view x = view_of(c, op->x);
     const struct view y = view_of(c, op->y);
+    const struct view sum = take_like(c, x, ACL_FLOAT);
+    if (!op->bias && y.address != x.address &&
+        fused_add_norm(c, y, sum, x, view_of(c, op->update), vector_of(c, op->gain), op->eps)) {
+        assign(c, x, sum);
+        return;
+    }
     if (tensor_exists(op->update))
         add(c, x, x, view_of(c, op->update));
     if (!op->bias) {
@@ -44,28 +50,43 @@ void npu_op_norm(struct npu_call *c, const void *record)
     assign(c, y, result);
 }
 
-/* With the query as its gain, a candidate's RMS norm sums to its score. */
+/* Puts the updated sum last among the candidates, [candidates, rows, width], and returns their scores. With
+ * the query as its gain, a candidate's RMS norm sums to its score. */
+static struct view score_candidates(struct npu_call *c, const struct residual_mix_op *op, struct view candidates,
+                                    int64_t first_row)
+{
+    const int64_t n_banked = candidates.dims[0] - 1;
+    const int64_t n = candidates.dims[1];
+    const struct view sum = view_rows(view_of(c, op->sum), first_row, n);
+    const struct view update =
+        tensor_exists(op->update) ? view_rows(view_of(c, op->update), first_row, n) : (struct view){0};
+    const struct view query = vector_of(c, op->query);
+    const struct view last = view_pick(candidates, 0, n_banked);
+    const struct view terms = take_like(c, candidates, ACL_FLOAT);
+    const bool is_fused = fused_add_norm(c, view_pick(terms, 0, n_banked), last, sum, update, query, op->eps);
+    if (is_fused)
+        assign(c, sum, last);
+    else
+        assign(c, last, update.address ? add(c, sum, sum, update) : sum);
+    const int64_t n_left = n_banked + !is_fused;
+    rms_norm(c, view_rows(terms, 0, n_left), view_rows(candidates, 0, n_left), query, op->eps);
+    return view_transpose(sum_along(c, F32(c, n_banked + 1, n), terms, 2));
+}
+
 void npu_op_residual_mix(struct npu_call *c, const void *record)
 {
     const struct residual_mix_op *op = record;
-    const struct view sum = view_of(c, op->sum);
-    if (op->sum.n_rows == 0)
-        return;
-    if (tensor_exists(op->update))
-        add(c, sum, sum, view_of(c, op->update));
-    if (fused_residual_mix(c, op))
+    if (op->sum.n_rows == 0 || fused_residual_mix(c, op))
         return;
     const int64_t width = op->sum.width;
     const int64_t n_banked = op->bank.width / width;
     FOR_TILES (c, first, n, op->sum.n_rows, per_tile((n_banked + 1) * width)) {
-        const struct view candidates = F32(c, n, n_banked + 1, width);
-        assign(c, view_slice(candidates, 1, 0, n_banked),
+        const struct view candidates = F32(c, n_banked + 1, n, width);
+        const struct view by_row = view_swap(candidates, 0, 1);
+        assign(c, view_slice(by_row, 1, 0, n_banked),
                view_split(view_rows(view_of(c, op->bank), first, n), 1, n_banked));
-        assign(c, view_pick(candidates, 1, n_banked), view_rows(sum, first, n));
-        const struct view terms =
-            rms_norm(c, take_like(c, candidates, ACL_FLOAT), candidates, vector_of(c, op->query), op->eps);
-        const struct view weights = softmax(c, sum_along(c, F32(c, n, n_banked + 1), terms, 2));
-        const struct view mix = product(c, view_lift(weights, 1), candidates);
+        const struct view weights = softmax(c, score_candidates(c, op, candidates, first));
+        const struct view mix = product(c, view_lift(weights, 1), by_row);
         rms_norm(c, view_rows(view_of(c, op->y), first, n), view_pick(mix, 1, 0), vector_of(c, op->gain),
                  op->eps);
     }

@@ -7,9 +7,10 @@
 #include "backend/ascend/weights.h"
 
 /* rows.c */
-bool fused_add_norm(struct npu_call *c, const struct norm_op *op);
+bool fused_add_norm(struct npu_call *c, struct view y, struct view sum, struct view x, struct view update,
+                    struct view gain, double eps); /* neither result may be x */
 bool fused_situ(struct npu_call *c, struct view y, struct view both, struct activation activation);
-bool fused_residual_mix(struct npu_call *c, const struct residual_mix_op *op); /* the sum has its update */
+bool fused_residual_mix(struct npu_call *c, const struct residual_mix_op *op);
 bool fused_quantized(struct npu_call *c, struct view y, struct view x, const struct weight *w);
 
 /* recurrent.c */

@@ -2,18 +2,13 @@
 #include "backend/ascend/fused/fused.h"
 #include "backend/ascend/launch.h"
 
-bool fused_add_norm(struct npu_call *c, const struct norm_op *op)
+bool fused_add_norm(struct npu_call *c, struct view y, struct view sum, struct view x, struct view update,
+                    struct view gain, double eps)
 {
-    if (!fuses(c, FUSE_ADD_NORM) || !tensor_exists(op->update) || op->bias)
+    if (!fuses(c, FUSE_ADD_NORM) || !update.address)
         return false;
-    const struct view x = view_of(c, op->x);
-    const struct view y = view_of(c, op->y);
-    const struct view sum = take_like(c, x, ACL_FLOAT); /* the vendor does not say that it may be x */
-    const struct view result = y.address == x.address ? take_like(c, y, ACL_FLOAT) : y;
     const struct view unused = F32(c, x.dims[0], 1);
-    LAUNCH(c, AddRmsNorm, T(x), T(view_of(c, op->update)), T(vector_of(c, op->gain)), REAL(op->eps),
-           T(result), T(unused), T(sum));
-    assign(c, x, y.address == x.address ? result : sum);
+    LAUNCH(c, AddRmsNorm, T(x), T(update), T(gain), REAL(eps), T(y), T(unused), T(sum));
     return true;
 }
 
@@ -36,6 +31,8 @@ bool fused_residual_mix(struct npu_call *c, const struct residual_mix_op *op)
     if (!fuses(c, FUSE_RESIDUALS) || width > MOST_WIDTH || n_banked > MOST_BANKED || op->eps <= 0 ||
         !view_is_dense(view_of(c, op->sum)))
         return false;
+    if (tensor_exists(op->update))
+        add(c, view_of(c, op->sum), view_of(c, op->sum), view_of(c, op->update));
     const struct view query = vector_of(c, op->query);
     const struct view bank = view_split(dense_as(c, view_of(c, op->bank), ACL_FLOAT), 1, n_banked);
     const struct view count =
