@@ -4,7 +4,8 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB support_sources CONFIGURE_DEPENDS unit/support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC unit)
-target_compile_definitions(test_support PUBLIC TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_compile_definitions(test_support PUBLIC TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
+                                               ASCEND_STANDIN="${CMAKE_BINARY_DIR}/ascend-standin")
 target_link_libraries(test_support PUBLIC libcairn PkgConfig::CMOCKA)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/test_*.c)

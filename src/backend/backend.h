@@ -29,6 +29,7 @@ struct device {
     struct device_options options;
     enum dtype cache_type;
     uint64_t memory_bytes; /* of its own, that is free; 0 if it uses the host's */
+    int most_positions;    /* in a sequence; 0 for any number */
     size_t (*weight_bytes)(const struct device *d, const struct weight *shape);
     /* Depends on shapes alone, and never shrinks as rows or sequences are added. */
     size_t (*workspace_bytes)(const struct device *d, enum op_kind kind, const void *op);

@@ -142,22 +142,24 @@ static bool plan_memory(struct service *s, const struct service_options *o, uint
     s->memory_bytes = o->memory_bytes ? o->memory_bytes : own_bytes + free_bytes - free_bytes / 16;
     /* The system's page tables grow with what is mapped. */
     const uint64_t host_margin = MARGIN_BYTES + (is_alone ? 0 : RANK_PROCESS_BYTES) + s->memory_bytes / 256;
-    const int longest = s->model->context_tokens;
+    const int most_positions = s->device->most_positions ? s->device->most_positions : INT32_MAX;
+    const int longest = MIN(s->model->context_tokens, most_positions);
     if (o->context_tokens > longest)
-        return error_set(err, ERR_USAGE, "--max-context is %d, but the model's context is %d tokens",
-                         o->context_tokens, longest);
-    const struct budget_wishes wishes = {
-        .memory_bytes = s->memory_bytes,
-        .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
-        .driver_bytes = in_use + o->caller_bytes + engine_own_bytes(o->engine),
-        .context_tokens = o->context_tokens ? o->context_tokens : longest,
-        .step_tokens = o->step_tokens,
-        .n_sequences = o->n_sequences,
-        .keeps_prefixes = o->keeps_prefixes,
-        .uses_disk = o->engine.cache_dir != NULL,
-        .hands_over = o->engine.hands_over,
-        .cache_tokens = o->cache_tokens,
-        .snapshot_bytes = o->snapshot_bytes};
+        return error_set(err, ERR_USAGE, "--max-context is %d, but the %s context is %d tokens",
+                         o->context_tokens, longest == most_positions ? "device's longest" : "model's",
+                         longest);
+    const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
+                                         .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
+                                         .driver_bytes =
+                                             in_use + o->caller_bytes + engine_own_bytes(o->engine),
+                                         .context_tokens = o->context_tokens ? o->context_tokens : longest,
+                                         .step_tokens = o->step_tokens,
+                                         .n_sequences = o->n_sequences,
+                                         .keeps_prefixes = o->keeps_prefixes,
+                                         .uses_disk = o->engine.cache_dir != NULL,
+                                         .hands_over = o->engine.hands_over,
+                                         .cache_tokens = o->cache_tokens,
+                                         .snapshot_bytes = o->snapshot_bytes};
     return plan_with_images(s, o, wishes, is_hosts ? s->memory_bytes : spare, err);
 }
 

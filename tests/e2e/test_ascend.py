@@ -5,6 +5,8 @@ from statistics import mean, median
 import pytest
 
 from accuracy import SMOLLM2_CASES, TINY_K31_CASES, errors
+from checkpoint_files import write_json
+from make_slice import PERIOD, SLICES, changed, k31_config
 from support.ascend import A3, CHIP_950, CHIPS, standin_env
 from support.completions import random_ids
 from support.pictures import assert_golden_reply
@@ -116,3 +118,11 @@ def test_the_doctor_finds_a_wrong_operator(cairn, operator, case):
     report = cairn("doctor", *ASCEND, env=standin_env(skew=operator), status=1).stdout
     assert f"failed   {case} (exact): error ".lower() in report.lower()
     assert "has never run on an NPU" in report
+
+
+def test_the_context_ends_where_f32_stops_counting(cairn, tmp_path):
+    text = changed(PERIOD, SLICES["million"] | {"max_position_embeddings": 1 << 25})
+    write_json(tmp_path / "config.json", k31_config(text))
+    flags = ["--random-weights", "--ids", "1,2", "--max-context", (1 << 24) + 1]
+    message = cairn("score", tmp_path, *flags, *ASCEND, env=standin_env(), status=2).stderr
+    assert "the device's longest context is 16777216 tokens" in message

@@ -217,6 +217,7 @@ struct device *ascend_device_describe(struct device_options options, struct asce
                                 .options = options,
                                 .cache_type = is_fast ? DTYPE_BF16 : DTYPE_F32,
                                 .memory_bytes = facts.free_bytes,
+                                .most_positions = 1 << 24, /* which f32 can count */
                                 .weight_bytes = npu_weight_bytes,
                                 .workspace_bytes = workspace_bytes,
                                 .open = open_npu,

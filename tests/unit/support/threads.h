@@ -8,6 +8,7 @@ enum { MAX_THREAD_RANKS = 8 };
 struct thread_rank {
     int rank;
     struct rig rig;
+    struct fabric *fabric; /* for a second back end */
     size_t sent_bytes;
     void *context;
 };
