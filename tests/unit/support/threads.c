@@ -60,7 +60,7 @@ void run_on_ranks(int n_ranks, void (*run)(struct thread_rank *self), void *cont
     for (int rank = 0; rank < n_ranks; rank++) {
         struct member *m = &members[rank];
         *m = (struct member){
-            {exchange}, &world, .self = {.rank = rank, .fabric = &m->fabric, .context = context}};
+            {.exchange = exchange}, &world, .self = {.rank = rank, .fabric = &m->fabric, .context = context}};
         m->self.rig = rig_open_on(
             (struct device_options){PRECISION_EXACT, QUANTIZE_NONE, .n_threads = 1 + rank % 2}, &m->fabric);
         assert_int_equal(pthread_create(&m->thread, NULL, run_member, m), 0);
