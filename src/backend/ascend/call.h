@@ -47,10 +47,11 @@ static inline bool next_turn(struct npu_call *c, size_t mark, int64_t at, int64_
 }
 
 /* Runs its body with `at` and `n` for each tile of so many things. */
-#define FOR_TILES(c, at, n, total, tile)                                                        \
-    for (int64_t at = 0, n = 0,                                                                 \
-                 at##_mark = (int64_t)(c)->used_bytes; /* NOLINT(bugprone-macro-parentheses) */ \
+/* NOLINTBEGIN(bugprone-macro-parentheses): those two are declared here */
+#define FOR_TILES(c, at, n, total, tile)                              \
+    for (int64_t at = 0, n = 0, at##_mark = (int64_t)(c)->used_bytes; \
          next_turn(c, (size_t)at##_mark, at, total) && ((n) = MIN(tile, (total) - (at))); (at) += (n))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* How many things of this many f32 values make a tile. */
 static inline int64_t per_tile(int64_t n_values)
