@@ -86,8 +86,11 @@ static void log_capacity(const struct server *s)
     if (b->slot_bytes)
         log_note("%d snapshots of recurrent state, %s each", c.n_slots - c.n_sequences,
                  format_bytes(b->slot_bytes).text);
-    log_note("%s of memory at most%s, of which %s for requests", format_bytes(s->service->memory_bytes).text,
-             has_ranks ? " for each rank" : "", format_bytes(s->memory.limit_bytes).text);
+    log_note(s->service->device->memory_bytes
+                 ? "%s of the device's memory at most%s, and %s of the host's for requests"
+                 : "%s of memory at most%s, of which %s for requests",
+             format_bytes(s->service->memory_bytes).text, has_ranks ? " for each rank" : "",
+             format_bytes(s->memory.limit_bytes).text);
 }
 
 static bool take_role(struct server *s, struct error *err)
