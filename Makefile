@@ -24,6 +24,9 @@ override PORT := $(or $(value PORT),8080)
 export MODEL PROMPT PORT
 MAKEOVERRIDES =
 
+# The tests of the server that `make test` repeats on the Ascend stand-in. All of them would take too long.
+ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions server_life server_ranks
+
 .PHONY: all run test lint format bench clean
 .NOTPARALLEL:
 
@@ -48,6 +51,8 @@ test:
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
 	scripts/test-arm kernels $(OPTIONS)
 	build/venv/bin/python -m pytest
+	CAIRN_TEST_DEVICE=ascend build/venv/bin/python -m pytest -m "not slow_on_standin" \
+		$(ON_STANDIN:%=tests/e2e/test_%.py)
 
 lint:
 	@scripts/install-packages compiler libraries ranks python test lint

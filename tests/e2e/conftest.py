@@ -127,14 +127,17 @@ def starts_servers(item):
     """On whichever device: Ascend's own tests choose theirs."""
     if item.path.name.startswith("test_ascend"):
         return False
-    return hasattr(item.module, "Server") or {"tiny_server", "smol_server"} & set(item.fixturenames)
+    return hasattr(item.module, "Server") or {"server", "tiny_server", "smol_server"} & set(item.fixturenames)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if IS_CPU:
         return
     config.hook.pytest_deselected(items=[item for item in items if not starts_servers(item)])
     items[:] = filter(starts_servers, items)
     for item in items:
+        if "smol" in " ".join([item.name, *item.fixturenames]):
+            item.add_marker(pytest.mark.slow_on_standin)
         if mark := item.get_closest_marker("cpu_only"):
             item.add_marker(pytest.mark.skip(reason=f"only on the CPU: {mark.args[0]}"))

@@ -8,6 +8,7 @@ import numpy as np
 import openai
 import pytest
 
+from support.device import DEVICE_ENV, DEVICE_FLAGS
 from support.openai_replies import END_OF_MESSAGE, both, chunks, favour, only, refusal, whole
 from support.server import Server
 from support.text import Tokenize, says
@@ -39,7 +40,9 @@ def test_prompts_as_text_and_as_ids_alone_and_in_lists(tiny_server):
 
 def test_scores_equal_the_score_commands_bit_for_bit(cairn, tiny_k31, tiny_server):
     ids = [*range(30, 500, 9)]
-    want = cairn.json("score", tiny_k31, "--ids", ",".join(map(str, ids)), "--greedy", 8)
+    want = cairn.json(
+        "score", tiny_k31, "--ids", ",".join(map(str, ids)), "--greedy", 8, *DEVICE_FLAGS, env=DEVICE_ENV
+    )
     reply = both(tiny_server, prompt=ids, echo=True, logprobs=0, max_tokens=0)
     first, *scores = reply["choices"][0]["logprobs"]["token_logprobs"]
     assert (first, scores) == (None, np.float32(want["prompt_logprobs"]).tolist())

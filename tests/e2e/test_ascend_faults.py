@@ -210,8 +210,8 @@ GATING = "aclnnMoeGatingTopK"
 
 def only(*names):
     """Checking every fused operator at each start would take most of these tests' time."""
-    every = "add-norm situ quantized kda-chunk kda-step prolog indexer attention gating grouped".split()
-    return ["--no-fuse", ",".join(name for name in every if name not in names)]
+    every = "add-norm situ quantized kda-chunk kda-step prolog indexer attention gating grouped"
+    return ["--no-fuse", ",".join(name for name in every.split() if name not in names)]
 
 
 @pytest.mark.parametrize(
@@ -233,6 +233,14 @@ def test_what_one_rank_drops_all_drop(score, tmp_path):
     done = score(*only("gating"), "--tp", 2, fail=f"{GATING}:device=1", counts=tmp_path)
     assert f"device 1 will do without {GATING}" in done.stderr
     assert scores(done) == scores(score(*only(), "--tp", 2))
+
+
+def test_ranks_get_over_a_dispatch_that_only_one_of_them_fails(cairn, job):
+    """The other waits for it inside the operator, until that times out."""
+    env = standin_env(fail="aclnnMoeDistributeDispatchV2:device=1") | job.env | {"HCCL_EXEC_TIMEOUT": 5}
+    with Server(cairn, TINY_K31, *ASCEND, *only("grouped"), "--tp", 2, "--ep", 2, env=env) as s:
+        assert s.log().count("will do without aclnnMoeDistributeDispatchV2") == 2
+        s.post(TEXT, SHORT)
 
 
 def test_a_missing_fused_symbol_is_done_without(score, toolkit, tmp_path_factory):
@@ -276,7 +284,7 @@ def test_int4_experts_report_their_error_for_all_ranks(score):
 @pytest.mark.parametrize(("n_processes", "flags"), [(1, []), (3, ["--tp", 2, "--ep", 2])])
 def test_a_clean_exit_leaks_nothing(cairn, job, tmp_path, n_processes, flags):
     env = standin_env(counts=tmp_path) | job.env
-    with Server(cairn, TINY_K31, *ASCEND, *SMALL, "--precision", "fast", *flags, env=env) as s:
+    with Server(cairn, TINY_K31, *ASCEND, *SMALL, *flags, env=env) as s:
         complete(s, random_ids(70, "leaks"), 3)
     job.wait_until_gone()
     ends = [(counts["finalised"], any(counts["leaks"].values())) for counts in totals(tmp_path)]

@@ -334,6 +334,7 @@ def test_a_photo_of_108_megapixels_passes_by_default(cairn, tiny_k31):
         )
 
 
+@pytest.mark.cpu_only("--memory bounds the process")
 def test_little_memory_serves_small_pictures_and_refuses_the_rest(cairn, tiny_k31):
     with Server(cairn, tiny_k31, "--memory", "200M") as server:
         api = ChatCompletions(server)
@@ -360,6 +361,7 @@ def test_base64_is_not_charged_as_text_but_text_is(cairn, tiny_k31):
             server.post("/v1/chat/completions", body, status=413)
 
 
+@pytest.mark.cpu_only("--memory bounds the process")
 def test_300_pages_are_counted_and_admitted_in_bounded_memory(cairn, tiny_k31):
     """Drawn all at once, the pages would take 870 MB. The request is given up after its first three."""
     pdf = make_pdf([Page(f"Clause {n}") for n in range(300)])

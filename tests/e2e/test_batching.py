@@ -119,6 +119,7 @@ def peak_memory(server):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) << 10
 
 
+@pytest.mark.cpu_only("--memory bounds the process")
 def test_with_every_cache_full_memory_stays_within_the_budget(cairn, tiny_k31, tmp_path):
     limit = 200 << 20
     with Server(cairn, tiny_k31, "--memory", limit, "--max-context", 4096, "--cache-dir", tmp_path) as server:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import stat
@@ -9,7 +10,9 @@ import struct
 
 import pytest
 
+from support.ascend import A2, standin_env
 from support.completions import assert_idle, changed_copy, cold, complete, computed, random_ids, together
+from support.device import IS_CPU
 from support.server import Server, wait_for
 
 IDS = random_ids(300, "disk")
@@ -101,13 +104,15 @@ def test_it_is_tied_to_all_that_the_values_depend_on(serve, cairn, tiny_k31, tmp
     (moved / "config.json").write_text(json.dumps(config))
     others = [
         serve(model=moved),
-        serve("--precision", "exact"),
+        serve("--precision", "exact" if IS_CPU else "fast"),
         serve("--quantize", "q8"),
         serve("--random-weights"),
     ]
     for name in ("embed_tokens.weight", "weight_packed", "weight_scale", "k_norm.bias"):
         others.append(serve(model=changed_copy(tiny_k31, tmp_path / name, name, flip_a_bit)))
-    if cairn.json("doctor")["cpu_path"] != "scalar":
+    if not IS_CPU:
+        others += [serve("--device", "cpu"), serve("--experts", "int4"), serve(env=standin_env(A2))]
+    elif cairn.json("doctor")["cpu_path"] != "scalar":
         others.append(serve(env={"CAIRN_CPU": "scalar"}))
     assert [run_once(server).cached for server in others] == [0] * len(others)
     assert run_once(serve(), cache_salt="another tenant").cached == 0
@@ -171,7 +176,8 @@ def test_it_stays_under_its_cap_and_keeps_the_newest(serve, folder):
 
 
 def test_a_disk_that_refuses_writes_harms_no_request(serve, folder, tiny_server):
-    with serve(wrapper=["prlimit", "--fsize=20000"]) as server:
+    with serve() as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (20000, 20000))
         assert complete(server, IDS) == cold(tiny_server, IDS)
         wait_for(lambda: server.metrics()["cairn_disk_cache_errors_total"] > 0)
         assert complete(server, IDS).cached == len(IDS) - 1

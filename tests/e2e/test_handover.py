@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from support.ascend import standin_env
 from support.attachments import CHAT as PARTS
 from support.attachments import PROTOCOLS, noise_png
 from support.completions import body_for, complete, random_ids, together
@@ -65,6 +66,7 @@ def decode(cairn, tiny_k31, prefill):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.slow_on_standin
 def test_every_pairing_of_layouts_gives_one_servers_answer(cairn, request, name):
     model, layouts = request.getfixturevalue(name), LAYOUTS[name]
     ids = random_ids(300, "pairings")  # two whole pages on each --cp rank, and a part of another
@@ -101,6 +103,7 @@ def test_lengths_around_page_edges_give_the_same_bits(plain, prefill, decode, le
     assert "handover=done" in decode.log().splitlines()[-1]
 
 
+@pytest.mark.cpu_only("an NPU's 16-bit sums depend on the batch")
 def test_the_default_precision_gives_the_same_bits_too(cairn, tiny_k31, tiny_server):
     ids, fast = random_ids(200, "fast"), ["--precision", "fast"]
     with prefiller(cairn, tiny_k31, *fast) as prefill, decoder(cairn, tiny_k31, [prefill], *fast) as decode:
@@ -108,6 +111,20 @@ def test_the_default_precision_gives_the_same_bits_too(cairn, tiny_k31, tiny_ser
         assert answer(decode, ids) == answer(tiny_server, ids)
         assert counters.outcomes() == {"done": 1}
         assert answer(prefill, ids) == answer(tiny_server, ids)  # it takes ordinary requests too
+
+
+@pytest.mark.parametrize(("there", "here"), [("ascend", "cpu"), ("cpu", "ascend")])
+def test_an_npu_and_a_cpu_hand_over_to_each_other(cairn, tiny_k31, plain, there, here):
+    ids, env = random_ids(200, "devices"), standin_env()
+    with (
+        prefiller(cairn, tiny_k31, "--device", there, env=env) as prefill,
+        decoder(cairn, tiny_k31, [prefill], "--device", here, env=env) as decode,
+    ):
+        counters = Counters(decode)
+        got, want = answer(decode, ids), answer(plain, ids)
+        assert (counters.outcomes(), counters["computed_tokens"]) == ({"done": 1}, 4)
+    assert got.ids == want.ids
+    assert got.logprobs["token_logprobs"] == pytest.approx(want.logprobs["token_logprobs"], abs=TOLERANCE)
 
 
 def test_short_and_scored_prompts_stay_here(plain, decode):

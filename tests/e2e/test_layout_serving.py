@@ -202,6 +202,7 @@ def test_a_rank_reads_only_its_part_of_the_checkpoint(cairn, smollm2, layout):
         assert [size * 0.45 < n < size * 0.63 for n in read] == [True, True]
 
 
+@pytest.mark.cpu_only("--memory bounds the process")
 def test_cp_serves_a_context_that_one_rank_cannot_hold(cairn, tmp_path):
     """A narrow model with a wide cache: 32 KB a token."""
     changes = mla(4, 8, 8, 8) | kda(4, 8, 4) | {"kv_lora_rank": 8000, "max_position_embeddings": 100_000}

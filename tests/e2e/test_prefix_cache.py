@@ -81,6 +81,7 @@ def common_length(a, b):
 
 @pytest.mark.parametrize("treatment", ["kept", "edited", "replaced", "dropped"])
 @pytest.mark.parametrize("effort", ["none", "low"])
+@pytest.mark.slow_on_standin
 def test_ten_agent_turns_each_cost_their_new_tokens(tiny_server, treatment, effort):
     generator = random.Random(treatment + effort)
     messages = [{"role": "system", "content": words(generator, 4000)}]

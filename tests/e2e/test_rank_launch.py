@@ -130,6 +130,7 @@ for line in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(re
 """
 
 
+@pytest.mark.cpu_only("the stand-in's HCCL needs one network namespace")
 def test_ranks_on_two_hosts(cairn, tiny_k31, job):
     exact = ["--precision", "exact"]
     with two_hosts() as (north, south):

@@ -100,12 +100,14 @@ def test_a_folder_goes_by_the_last_name_that_was_typed(cairn, tiny_k31, tmp_path
             assert s.get("/v1/models")["data"][0]["id"] == name
 
 
+@pytest.mark.cpu_only("--memory bounds the process")
 def test_the_memory_for_requests_gives_way_to_the_model(cairn, smollm2):
     with Server(cairn, smollm2, "--memory", "390M") as s:
         assert s.metrics()["cairn_request_memory_limit_bytes"] < (390 << 20) / 8
         assert s.post(CHAT, HELLO)["choices"][0]["message"]["content"]
 
 
+@pytest.mark.cpu_only("--memory bounds the process")
 def test_large_bodies_at_once_stay_inside_the_memory(cairn, tiny_k31):
     def peak_bytes():
         status = Path(f"/proc/{s.process.pid}/status").read_text()

@@ -35,6 +35,7 @@ def test_the_reference_gives_tiny_k31s_features():
         assert np.abs(features(TINY_K31, image) - expected).max() < 1e-4
 
 
+@pytest.mark.cpu_only("it starts no server")
 def test_exact(build_dir, folder, cpu, monkeypatch, tmp_path):
     monkeypatch.setenv("CAIRN_CPU", cpu)
     for size in SIZES:

@@ -15,6 +15,7 @@ from support.server import Server, wait_for
 from support.vlm_cases import QUESTION, RECORDED, SIZES, png, scene
 
 
+@pytest.mark.cpu_only("it starts no server")
 def test_golden_features_match_however_the_rows_are_tiled(build_dir, cpu, monkeypatch):
     monkeypatch.setenv("CAIRN_CPU", cpu)
     command = [build_dir / "tests/encode_picture", TINY_K31, PICTURE]

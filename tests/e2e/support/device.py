@@ -18,7 +18,7 @@ class Near(float):
     __hash__ = None
 
     def __eq__(self, other):
-        return isinstance(other, int | float) and abs(self - other) <= 1e-3
+        return abs(self - other) <= 1e-3 if isinstance(other, int | float) else NotImplemented
 
     def __ne__(self, other):
         return not self == other

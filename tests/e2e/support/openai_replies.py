@@ -1,10 +1,13 @@
 """Asks the `openai` package for a completion twice, whole and streamed, and checks that the two agree."""
 
+import json
 import warnings
 
 import openai
 import pytest
 from openai.types.chat import ChatCompletion
+
+from support.device import parse_float
 
 # tiny-k31's ordinary tokens are bytes, and its weights are noise. Biases decide what it says.
 END_OF_MESSAGE, CLOSE = 258, 260
@@ -76,7 +79,7 @@ def create(server, body, stream):
 
 
 def whole(server, **body):
-    reply = create(server, body, False).to_dict()
+    reply = json.loads(create(server, body, False).to_json(), parse_float=parse_float)
     if "messages" in body:
         ChatCompletion.model_validate(reply, strict=True)
     return reply
