@@ -8,13 +8,13 @@ import pytest
 
 from accuracy import TINY_K31
 from support.completions import assert_idle, body_for, cold, complete, computed, random_ids, together
+from support.pictures import GOLDEN, PICTURE, ask, first_logprobs
 from support.ranks import about
 from support.server import Server, wait_for
 from support.tiny_models import k31, kda, mla
 from support.vlm_cases import png, scene
 from test_api_chat import CALL_FIXED, HI, HURRY
 from test_layouts import ALL_FIVE, IDS
-from support.pictures import GOLDEN, PICTURE, ask, first_logprobs
 
 EXACT = ["--precision", "exact"]
 PAGE = 64
@@ -59,7 +59,7 @@ def test_a_conversation_finds_its_cache_among_others(server):
         last = complete(server, ids, 4)
         return known, last, ids
 
-    for known, last, ids in together(converse, ["a", "b", "c"]):
+    for known, last, ids in together(converse, ["x", "y", "z"]):
         assert last.cached == known
         assert last == cold(server, ids, 4)
 
