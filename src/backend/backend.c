@@ -1,29 +1,45 @@
 #include "backend/backend.h"
 
 #include "backend/composed/composed.h"
+#include "backend/tracer.h"
 #include "base/alloc.h"
 
 bool stream_open(struct stream *s, struct backend *b, struct stream_sizes sizes, struct error *err)
 {
-    *s = (struct stream){.backend = b, .sizes = sizes};
+    *s = (struct stream){.backend = b, .sizes = sizes, .layer = NO_LAYER};
     return (s->scratch =
                 b->allocate(b, (struct memory_wish){sizes.scratch_bytes, .use = MEMORY_DENSE}, err)) &&
            (s->workspace =
                 b->allocate(b, (struct memory_wish){sizes.workspace_bytes, .use = MEMORY_DENSE}, err));
 }
 
+void stream_enter_layer(struct stream *s, int layer)
+{
+    s->layer = layer;
+}
+
+/* Returns false if the back end leaves it to be composed. */
+static bool hand_over(struct stream *s, enum op_kind kind, const void *op)
+{
+    if (s->tracer)
+        tracer_before(s->tracer);
+    if (kind != OP_MLA_PROLOG)
+        s->backend->queue(s, kind, op);
+    else if (!s->backend->fuse || !s->backend->fuse(s, kind, op))
+        return false;
+    if (s->tracer)
+        tracer_after(s->tracer, s, kind, op);
+    return true;
+}
+
 void stream_queue(struct stream *s, enum op_kind kind, const void *op)
 {
-    if (kind == OP_MLA_PROLOG && s->backend->fuse && s->backend->fuse(s, kind, op))
-        return;
-    if (kind == OP_MLA_PROLOG)
-        compose_mla_prolog(s, op);
-    else if (kind == OP_INDEX_TOPK && ((const struct index_topk_op *)op)->batch->context.size > 1)
+    if (kind == OP_INDEX_TOPK && ((const struct index_topk_op *)op)->batch->context.size > 1)
         compose_spread_topk(s, op);
     else if (kind == OP_ATTENTION && ((const struct attention_op *)op)->batch->context.size > 1)
         compose_spread_attention(s, op);
-    else
-        s->backend->queue(s, kind, op);
+    else if (!hand_over(s, kind, op))
+        compose_mla_prolog(s, op);
 }
 
 struct tensor scratch_tensor(struct stream *s, int n_rows, int width)

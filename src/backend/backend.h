@@ -21,7 +21,16 @@ struct device_options {
     double timeout_s; /* for one wait; 0 for none */
 };
 
+/* The types in which a device multiplies. */
+enum arithmetic { IN_F32, IN_BF16, IN_I16, IN_I8, ARITHMETICS };
+
+/* The most that one rank's share of the hardware can do, as measured. A multiply-add is two operations. */
+struct ceilings {
+    double bytes_per_s, operations_per_s[ARITHMETICS];
+};
+
 struct fabric;
+struct tracer;
 
 struct device {
     const char *name;
@@ -31,6 +40,8 @@ struct device {
     uint64_t memory_bytes; /* of its own, that is free; 0 if it uses the host's */
     int most_positions;    /* in a sequence; 0 for any number */
     size_t (*weight_bytes)(const struct device *d, const struct weight *shape);
+    /* Of products with a weight; or, for NULL, with cached keys and values. */
+    enum arithmetic (*arithmetic)(const struct device *d, const struct weight *shape);
     /* Depends on shapes alone, and never shrinks as rows or sequences are added. */
     size_t (*workspace_bytes)(const struct device *d, enum op_kind kind, const void *op);
     /* A rank on its own needs no fabric, and no place. Several must all open theirs together. */
@@ -76,6 +87,8 @@ struct backend {
     bool (*wait)(struct stream *s, const struct fence *fence, struct error *err);
     void (*close)(struct backend *b);
     struct loss experts_loss; /* if they were requantised while loading */
+    /* Takes about a second, and some memory beyond any budget. Nothing may be queued. */
+    bool (*measure)(struct stream *s, struct ceilings *out, struct error *err);
 };
 
 struct stream_sizes {
@@ -89,7 +102,9 @@ struct stream {
     struct stream_sizes sizes;
     size_t scratch_used_bytes;
     struct stream_sizes peak;
-    struct error failure; /* the first since the last fence */
+    struct error failure;  /* the first since the last fence */
+    struct tracer *tracer; /* optional */
+    int layer;
 };
 
 /* Nothing is allocated after this. The memory is the back end's, so a stream needs no closing. */

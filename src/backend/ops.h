@@ -307,6 +307,10 @@ struct stream;
 /* `op` is the record of that kind, and is not needed after the call. */
 void stream_queue(struct stream *s, enum op_kind kind, const void *op);
 
+/* Says whose the next operators are, for a profile. */
+enum { NO_LAYER = -1 };
+void stream_enter_layer(struct stream *s, int layer);
+
 #define op_upload(s, ...) stream_queue(s, OP_UPLOAD, &(struct upload_op){__VA_ARGS__})
 #define op_download(s, ...) stream_queue(s, OP_DOWNLOAD, &(struct download_op){__VA_ARGS__})
 #define op_copy(s, ...) stream_queue(s, OP_COPY, &(struct copy_op){__VA_ARGS__})

@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/clock.h"
+
 struct transfer {
     int rank;
     void *bytes;
@@ -20,4 +22,14 @@ struct fabric {
     /* A device that waits with a time limit of its own raises this before and after, so it is odd meanwhile.
      * That counts as progress, and leaves it to the device to say what has hung. */
     _Atomic uint64_t device_waits;
+
+    double exchange_s; /* all the time spent in fabric_exchange */
 };
+
+static inline void fabric_exchange(struct fabric *f, const struct transfer *sends, int n_sends,
+                                   const struct transfer *receives, int n_receives)
+{
+    const double started_s = clock_seconds();
+    f->exchange(f, sends, n_sends, receives, n_receives);
+    f->exchange_s += clock_seconds() - started_s;
+}

@@ -6,7 +6,7 @@
 #include "engine/pipeline.h"
 #include "engine/policy.h"
 
-enum { WARM_UP_TOKENS = 32 };
+enum { WARM_UP_TOKENS = 32, MOST_EVENTS = 1 << 20 /* of a rank, in a phase */ };
 
 /* Sequence i is in group i mod n_groups, where it has slot i / n_groups, and a run of pages. */
 struct trial {
@@ -14,6 +14,7 @@ struct trial {
     int vocab_size, step_rows, sequence_pages;
     int32_t *ids, *pages;
     struct random random;
+    double epoch_s;
 };
 
 static bool land_until(struct trial *t, int n_flying, struct error *err)
@@ -119,17 +120,49 @@ static bool fill_cache(struct trial *t, const struct benchmark *b, const struct 
     return ok;
 }
 
+static bool end_trace(struct team *team, struct trace *trace, struct error *err)
+{
+    struct receipt receipt = {0};
+    team_end_trace(team, trace, &receipt);
+    return team_wait(team, &receipt, err) &&
+           (!trace_is_cut(trace) ||
+            error_set(err, ERR_NO_ROOM,
+                      "a rank ran more than the %d operators that a profile can hold; lower "
+                      "--prompt or --generate",
+                      MOST_EVENTS));
+}
+
+static bool run_phase(struct trial *t, const struct benchmark *b, enum phase phase, double *tokens_per_s,
+                      struct error *err)
+{
+    const int count = phase == PHASE_PREFILL ? b->prompt : b->generate;
+    if (count == 0)
+        return true;
+    if (b->profile)
+        team_begin_trace(t->pipeline.team, (struct trace_wish){t->epoch_s, MOST_EVENTS});
+    const double started_s = clock_seconds();
+    if (!(phase == PHASE_PREFILL ? prefill(t, b->batch, b->depth, count, err)
+                                 : decode(t, b->batch, b->depth + b->prompt, count, err)))
+        return false;
+    const double wall_s = clock_seconds() - started_s;
+    *tokens_per_s = (double)b->batch * count / wall_s;
+    if (!b->profile)
+        return true;
+    b->profile->wall_s[phase] = wall_s;
+    b->profile->n_tokens[phase] = (double)b->batch * count;
+    return end_trace(t->pipeline.team, &b->profile->traces[phase], err);
+}
+
 static bool measure(struct trial *t, struct benchmark *b, struct error *err)
 {
-    double started = clock_seconds();
-    if (!prefill(t, b->batch, b->depth, b->prompt, err))
+    t->epoch_s = calendar_seconds();
+    struct receipt receipt = {0};
+    if (!run_phase(t, b, PHASE_PREFILL, &b->prefill_tokens_per_s, err) ||
+        !run_phase(t, b, PHASE_DECODE, &b->decode_tokens_per_s, err))
         return false;
-    b->prefill_tokens_per_s = (double)b->batch * b->prompt / (clock_seconds() - started);
-    started = clock_seconds();
-    if (!decode(t, b->batch, b->depth + b->prompt, b->generate, err))
-        return false;
-    b->decode_tokens_per_s = (double)b->batch * b->generate / (clock_seconds() - started);
-    return true;
+    if (b->profile)
+        team_measure(t->pipeline.team, b->profile->ceilings, &receipt);
+    return team_wait(t->pipeline.team, &receipt, err);
 }
 
 static bool collect_reports(struct benchmark *b, struct team *team, int n_ranks, struct error *err)

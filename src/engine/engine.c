@@ -6,6 +6,7 @@
 #include "engine/disk/archive.h"
 #include "engine/fingerprint.h"
 #include "engine/groups.h"
+#include "engine/profile/watch.h"
 
 struct engine {
     const struct model *model;
@@ -17,6 +18,8 @@ struct engine {
     /* The engine's thread owns these. */
     struct group_services services;
     struct groups groups;
+    struct trace_watch watch;
+    uint64_t n_launched;
 
     pthread_t thread;
     bool has_thread;
@@ -27,6 +30,7 @@ struct engine {
     pthread_cond_t woken;
     bool has_news, is_closing;
     struct sequence_list inbox;
+    struct trace_job *new_trace;
     uint64_t n_requests;
     int n_jobs; /* submitted and not ended */
     struct engine_stats stats;
@@ -68,6 +72,9 @@ static bool take_news(struct engine *e, bool is_idle)
         pthread_cond_wait(&e->woken, &e->lock);
     e->has_news = false;
     TAILQ_CONCAT(&arrivals, &e->inbox, link);
+    if (e->new_trace)
+        e->watch.job = e->new_trace;
+    e->new_trace = NULL;
     const bool goes_on = !e->is_closing;
     pthread_mutex_unlock(&e->lock);
     for (struct sequence *q; (q = TAILQ_FIRST(&arrivals));) {
@@ -127,8 +134,11 @@ static bool take_turn(struct engine *e)
         archive_save(e->services.archive);
     const bool has_more = groups_plan(g);
     const bool any_ended = report(e); /* which may have freed a seat */
-    if (pipeline_launch(&g->pipeline))
+    trace_watch_turn(&e->watch, e->services.team, e->n_launched);
+    if (pipeline_launch(&g->pipeline)) {
+        e->n_launched++;
         return true;
+    }
     if (e->services.archive)
         archive_save(e->services.archive);
     return (g->pipeline.n_flying == 0 && groups_encode(g, false)) || has_more || any_ended;
@@ -231,6 +241,14 @@ void engine_cancel(struct engine *e, struct job *job)
 {
     job->cancelled = true;
     wake(e);
+}
+
+void engine_trace(struct engine *e, struct trace_job *job)
+{
+    pthread_mutex_lock(&e->lock);
+    e->new_trace = job;
+    wake_locked(e);
+    pthread_mutex_unlock(&e->lock);
 }
 
 struct engine_stats engine_stats(struct engine *e)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/job.h"
+#include "engine/profile/trace_job.h"
 #include "plan/budget.h"
 
 struct engine_options {
@@ -67,6 +68,9 @@ bool engine_submit(struct engine *e, struct job *const *jobs, size_t n_jobs, str
 /* The job finishes once its steps in flight have ended. It may have finished already, but must not have
  * been freed. */
 void engine_cancel(struct engine *e, struct job *job);
+
+/* One at a time. It must end before the engine closes. */
+void engine_trace(struct engine *e, struct trace_job *job);
 
 struct engine_stats engine_stats(struct engine *e);
 struct rank_stats engine_rank_stats(struct engine *e, int rank);

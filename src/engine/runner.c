@@ -5,6 +5,7 @@
 struct runner {
     const struct model *model;
     struct backend *backend;
+    struct fabric *fabric;
     struct stream stream;
     struct step_tensors tensors;
     uint64_t weight_bytes;
@@ -23,6 +24,7 @@ struct runner *runner_open(struct model *m, const struct device *device, const s
     struct runner *r = xcalloc(1, sizeof *r);
     const struct rank_needs needs = budget_measure(budget, m, device);
     r->model = m;
+    r->fabric = fabric;
     r->weight_bytes = needs.weight_bytes;
     if ((r->backend = device->open(device, fabric, &m->place, err)) &&
         stream_open(&r->stream, r->backend, needs.stream, err) &&
@@ -35,8 +37,10 @@ struct runner *runner_open(struct model *m, const struct device *device, const s
 
 void runner_close(struct runner *r)
 {
-    if (r)
-        backend_close(r->backend);
+    if (!r)
+        return;
+    free(runner_end_trace(r));
+    backend_close(r->backend);
     free(r);
 }
 
@@ -74,6 +78,7 @@ void runner_submit(struct runner *r, const struct step *step, float *logits, str
                                 .outputs = tensor_rows(r->tensors.batch.outputs, 0, step->count.n_outputs),
                                 .context = r->tensors.batch.context,
                                 .most_rows = step->most_rows};
+    tracer_enter(s->tracer, step_sequences(step), NULL);
     for (int i = 0; i < step->n_copies; i++)
         copy_page(r, step_copies(step)[i]);
     op_upload(s, .y = ids, .host = step_ids(step));
@@ -85,6 +90,7 @@ void runner_submit(struct runner *r, const struct step *step, float *logits, str
     if (tensor_exists(own_logits))
         op_download(s, .host = logits, .x = own_logits);
     scratch_release(s, mark);
+    tracer_leave(s->tracer, EVENT_STEP, step->count.n_rows);
     r->backend->fence(s, fence);
 }
 
@@ -114,6 +120,7 @@ bool runner_encode(struct runner *r, const struct pass *pass, struct error *err)
     const struct pass_lists l = pass_lists(pass);
     const struct pass_limits n = pass->count;
     struct vision_batch b = {.batch.pages = tensor_columns(room->batch.pages, 0, n.n_pages)};
+    tracer_enter(s->tracer, l.tiles, l.lengths);
     op_upload(s, .y = b.batch.pages, .host = l.pages);
     b.batch.sequences = upload_rows(s, room->batch.sequences, n.n_tiles, l.tiles);
     b.lengths = upload_rows(s, room->lengths, n.n_tiles, l.lengths);
@@ -125,6 +132,7 @@ bool runner_encode(struct runner *r, const struct pass *pass, struct error *err)
         b.tap_weights = upload_rows(s, room->tap_weights, n.n_rows, l.tap_weights);
     }
     vision_run(s, r->model->vision, pass->stage, &b);
+    tracer_leave(s->tracer, EVENT_PICTURES, n.n_rows);
     return wait_for_all(r, err);
 }
 
@@ -132,6 +140,7 @@ bool runner_encode(struct runner *r, const struct pass *pass, struct error *err)
 static bool transfer(struct runner *r, struct cache_span span, const char *from, void *to, struct error *err)
 {
     size_t at = 0;
+    tracer_enter(r->stream.tracer, NULL, NULL);
     for (const struct cache_part *part = r->model->cache; part < r->model->cache + r->model->n_cache_parts;
          part++) {
         if (part->kind != span.kind || !tensor_exists(*part->tensor))
@@ -143,6 +152,7 @@ static bool transfer(struct runner *r, struct cache_span span, const char *from,
             op_download(&r->stream, .host = (char *)to + at, .x = rows);
         at += (size_t)rows.n_rows * rows.width * dtype_bytes(rows.type);
     }
+    tracer_leave(r->stream.tracer, EVENT_TRANSFER, span.n_rows);
     return wait_for_all(r, err);
 }
 
@@ -154,4 +164,22 @@ bool runner_import(struct runner *r, struct cache_span span, const void *bytes, 
 bool runner_export(struct runner *r, struct cache_span span, void *bytes, struct error *err)
 {
     return transfer(r, span, NULL, bytes, err);
+}
+
+void runner_begin_trace(struct runner *r, struct trace_wish wish)
+{
+    assert(!r->stream.tracer);
+    r->stream.tracer = tracer_new(wish, r->fabric);
+}
+
+struct rank_trace *runner_end_trace(struct runner *r)
+{
+    struct rank_trace *trace = tracer_finish(r->stream.tracer);
+    r->stream.tracer = NULL;
+    return trace;
+}
+
+bool runner_measure(struct runner *r, struct ceilings *out, struct error *err)
+{
+    return r->backend->measure(&r->stream, out, err);
 }

@@ -2,6 +2,7 @@
  * One thread at a time may use it. */
 #pragma once
 
+#include "backend/tracer.h"
 #include "engine/step.h"
 #include "engine/vision/pass.h"
 
@@ -38,3 +39,9 @@ struct cache_span {
  * order and without gaps. Both calls wait for the copy. */
 bool runner_import(struct runner *r, struct cache_span span, const void *bytes, struct error *err);
 bool runner_export(struct runner *r, struct cache_span span, void *bytes, struct error *err);
+
+/* Between the two it records its work, and waits for each operator. The caller frees the trace. */
+void runner_begin_trace(struct runner *r, struct trace_wish wish);
+struct rank_trace *runner_end_trace(struct runner *r);
+
+bool runner_measure(struct runner *r, struct ceilings *out, struct error *err);

@@ -104,6 +104,7 @@ void model_layers(struct stream *s, const struct model *m, const struct batch *b
     struct tensor y = scratch_tensor(s, carry->sum.n_rows, m->width);
 
     for (int layer = first; layer < end; layer++) {
+        stream_enter_layer(s, layer);
         const int n_before = count_banked(m, layer);
         const int n_banked = count_banked(m, layer + 1);
         read_residual(s, m, x, carry, layer > first ? y : none, n_before, m->sites[layer].attention);
@@ -132,6 +133,7 @@ void model_layers(struct stream *s, const struct model *m, const struct batch *b
     }
     if (end > first)
         op_add(s, .y = carry->sum, .x = y);
+    stream_enter_layer(s, NO_LAYER);
 }
 
 struct tensor model_logits(struct stream *s, const struct model *m, const struct carry *carry)

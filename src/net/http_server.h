@@ -53,6 +53,9 @@ const char *http_call_method(const struct http_call *call);
 const char *http_call_path(const struct http_call *call);
 double http_call_started_s(const struct http_call *call);
 
+/* A parameter of the query, decoded, for the caller to free; or NULL. In a malformed query all are empty. */
+char *http_call_parameter(const struct http_call *call, const char *name);
+
 /* The client's X-Request-Id if that is a short plain word, or else a random one. The reply carries it. */
 const char *http_call_id(const struct http_call *call);
 

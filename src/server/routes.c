@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "server/handover/dispatch.h"
 #include "server/relay.h"
+#include "server/tracing.h"
 #include "server/web/web.h"
 
 static void reply_status(const struct visit *v, const char *body)
@@ -52,7 +53,8 @@ static const struct page {
     void (*serve)(const struct visit *v);
 } pages[] = {{"/health", true, serve_health},
              {"/ready", true, serve_ready},
-             {"/metrics", false, serve_metrics}},
+             {"/metrics", false, serve_metrics},
+             {"/trace", false, tracing_start}},
   web_page = {"/", true, serve_file};
 
 /* At most one of `page`, `endpoint` and `is_handover` is set. */

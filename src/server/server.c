@@ -13,6 +13,7 @@
 #include "server/handover/pickup.h"
 #include "server/relay.h"
 #include "server/routes.h"
+#include "server/tracing.h"
 
 enum {
     MEMORY_SHARE = 8, /* by default, requests get one part in so many */
@@ -122,7 +123,7 @@ static void cut_calls(struct server *s, const char *why)
 
 static bool has_calls(const struct server *s)
 {
-    return !LIST_EMPTY(&s->relays) || !LIST_EMPTY(&s->dispatches);
+    return !LIST_EMPTY(&s->relays) || !LIST_EMPTY(&s->dispatches) || s->tracing;
 }
 
 /* Once the cause is in `failure`. */
@@ -184,6 +185,7 @@ static void on_loaded(void *context)
 static void check_end(void *context)
 {
     struct server *s = context;
+    tracing_stop(s);
     const double overdue_s = clock_seconds() - s->deadline_s;
     if (s->phase == PHASE_DRAINING && overdue_s >= 0)
         cut_calls(s, "the server is shutting down, and the time to finish ran out; send the request again");

@@ -15,6 +15,7 @@ struct server {
     struct service *service; /* NULL while loading */
     LIST_HEAD(, relay) relays;
     struct statistics statistics;
+    struct tracing *tracing; /* NULL unless a trace is being taken */
 
     /* Those that its role needs, once it has loaded. */
     struct handover *handover;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backend/ascend/ceilings.h"
 #include "backend/ascend/communicators.h"
 #include "backend/ascend/fused/fused.h"
 #include "backend/ascend/launch.h"
@@ -108,6 +109,20 @@ static bool wait_for(struct stream *s, const struct fence *fence, struct error *
     return !n->failure.code;
 }
 
+static bool measure(struct stream *s, struct ceilings *out, struct error *err)
+{
+    struct npu_call c = call_on(s);
+    npu_measure(&c, out);
+    return wait_for(s, NULL, err);
+}
+
+static enum arithmetic arithmetic(const struct device *device, const struct weight *shape)
+{
+    const struct npu_call c = {.device = (const struct ascend_device *)device};
+    const aclDataType type = shape ? working_type(&c, shape) : acl_type(device->cache_type);
+    return type == ACL_FLOAT ? IN_F32 : IN_BF16;
+}
+
 static struct device_memory *allocate(struct backend *b, struct memory_wish wish, struct error *err)
 {
     struct npu *n = (struct npu *)b;
@@ -172,7 +187,7 @@ static struct backend *open_npu(const struct device *device, struct fabric *fabr
     place = place ? place : &alone;
     struct npu *n = xmalloc(sizeof *n);
     *n = (struct npu){
-        {device, allocate, npu_add_weight, queue, fuse, place_fence, wait_for, close_npu, {0, 0}},
+        {device, allocate, npu_add_weight, queue, fuse, place_fence, wait_for, close_npu, .measure = measure},
         .fabric = fabric,
         .index = -1,
         .fusions = d->fusions};
@@ -219,6 +234,7 @@ struct device *ascend_device_describe(struct device_options options, struct asce
                                 .memory_bytes = facts.free_bytes,
                                 .most_positions = 1 << 24, /* which f32 can count */
                                 .weight_bytes = npu_weight_bytes,
+                                .arithmetic = arithmetic,
                                 .workspace_bytes = workspace_bytes,
                                 .open = open_npu,
                                 .release = release};

@@ -28,7 +28,7 @@ void exchange_receive(struct exchange *x, int member, void *bytes, size_t size_b
 
 void exchange_run(struct exchange *x)
 {
-    x->fabric->exchange(x->fabric, x->sends, x->n_sends, x->receives, x->n_receives);
+    fabric_exchange(x->fabric, x->sends, x->n_sends, x->receives, x->n_receives);
     x->n_sends = x->n_receives = 0;
 }
 
@@ -184,7 +184,7 @@ void cpu_send(struct call *call, const void *record)
     if (call_is_measuring(call))
         return;
     pack(call, t.bytes, op->x);
-    call->fabric->exchange(call->fabric, &t, 1, NULL, 0);
+    fabric_exchange(call->fabric, &t, 1, NULL, 0);
 }
 
 void cpu_receive(struct call *call, const void *record)
@@ -193,6 +193,6 @@ void cpu_receive(struct call *call, const void *record)
     const struct transfer t = {op->rank, call_take(call, packed_bytes(op->x), 1), packed_bytes(op->x)};
     if (call_is_measuring(call))
         return;
-    call->fabric->exchange(call->fabric, NULL, 0, &t, 1);
+    fabric_exchange(call->fabric, NULL, 0, &t, 1);
     unpack(call, op->x, t.bytes);
 }

@@ -141,6 +141,19 @@ static bool wait_for(struct stream *s, const struct fence *fence, struct error *
     return fence->failure.code == ERR_NONE;
 }
 
+static bool measure(struct stream *s, struct ceilings *out, struct error *err)
+{
+    return cpu_measure((const struct cpu_device *)s->backend->device,
+                       ((struct cpu_backend *)s->backend)->pool, out, err);
+}
+
+static enum arithmetic arithmetic(const struct device *device, const struct weight *shape)
+{
+    _Static_assert((int)INPUT_BF16 == IN_BF16 && (int)INPUT_I16 == IN_I16 && (int)INPUT_I8 == IN_I8,
+                   "one order");
+    return shape ? (enum arithmetic)weight_kernel((const struct cpu_device *)device, shape)->input : IN_F32;
+}
+
 static void close_cpu(struct backend *b)
 {
     struct cpu_backend *cpu = (struct cpu_backend *)b;
@@ -159,8 +172,8 @@ static struct backend *open_cpu(const struct device *device, struct fabric *fabr
     if (!pool)
         return NULL;
     struct cpu_backend *cpu = xcalloc(1, sizeof *cpu);
-    cpu->backend = (struct backend){device, allocate,    add_weight, queue,
-                                    NULL,   place_fence, wait_for,   .close = close_cpu};
+    cpu->backend = (struct backend){device,   allocate,           add_weight,        queue, NULL, place_fence,
+                                    wait_for, .close = close_cpu, .measure = measure};
     cpu->pool = pool;
     cpu->fabric = fabric;
     return &cpu->backend;
@@ -182,8 +195,10 @@ struct device *cpu_device_new(struct device_options options, struct error *err)
                                 .options = options,
                                 .cache_type = fast ? DTYPE_F16 : DTYPE_F32,
                                 .weight_bytes = cpu_weight_bytes,
+                                .arithmetic = arithmetic,
                                 .workspace_bytes = workspace_bytes,
                                 .open = open_cpu};
+    d->features = path->features;
     d->vector = vector_choose(path->features);
     for (enum panel_format format = 0; format < PANEL_FORMATS; format++) {
         d->gemm[format][0] = gemm_choose(path->features, format, INPUT_F32);

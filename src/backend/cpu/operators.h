@@ -13,6 +13,7 @@
 struct cpu_device {
     struct device device;
     const struct vector_kernels *vector;
+    unsigned features;                                /* enum cpu_feature */
     const struct gemm_kernel *gemm[PANEL_FORMATS][2]; /* with f32 inputs; with the fastest inputs allowed */
 };
 
@@ -146,3 +147,5 @@ static inline void *cache_row(struct tensor cache, const struct batch *batch,
     const size_t page = (size_t)i32_row(batch->pages, 0)[sequence->first_page + place / PAGE_TOKENS];
     return row_address(cache, page * PAGE_TOKENS + place % PAGE_TOKENS);
 }
+
+bool cpu_measure(const struct cpu_device *device, struct pool *pool, struct ceilings *out, struct error *err);

@@ -11,7 +11,7 @@ enum { PARTS_AT_ONCE = 64, SHORT_READ_BYTES = 16 << 10 };
 static const uint64_t MAX_MESSAGE_BYTES = (uint64_t)16 << 30;
 
 /* Raise the number with any change to what processes send each other, orders and replies included. */
-const char line_version[VERSION_BYTES] = CAIRN_VERSION ", protocol 1";
+const char line_version[VERSION_BYTES] = CAIRN_VERSION ", protocol 2";
 
 void line_open(struct line *l, int fd)
 {

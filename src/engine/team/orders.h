@@ -7,13 +7,26 @@
  *     STEP      a step                          this rank's share of the logits; none before the last stage
  *     ENCODE    a pass                          empty
  *     IMPORT    its portion of the span         empty
- *     EXPORT                                    its portion of the span */
+ *     EXPORT                                    its portion of the span
+ *     TRACE     a trace_wish                    none
+ *     RECOUNT                                   its trace, which ends
+ *     MEASURE                                   its ceilings */
 #pragma once
 
 #include "engine/runner.h"
 
 struct order {
-    enum order_kind { ORDER_LOAD, ORDER_REPORT, ORDER_STEP, ORDER_ENCODE, ORDER_IMPORT, ORDER_EXPORT } kind;
+    enum order_kind {
+        ORDER_LOAD,
+        ORDER_REPORT,
+        ORDER_STEP,
+        ORDER_ENCODE,
+        ORDER_IMPORT,
+        ORDER_EXPORT,
+        ORDER_TRACE,
+        ORDER_RECOUNT,
+        ORDER_MEASURE
+    } kind;
     struct cache_span span;
     _Alignas(16) char body[];
 };

@@ -60,7 +60,7 @@ static void place_logits(const struct model *m, const struct place *place, const
                share.n * sizeof *own);
 }
 
-static size_t expected_bytes(const struct debt *debt, struct portion portion)
+static size_t expected_bytes(const struct debt *debt, struct portion portion, const void *bytes)
 {
     switch (debt->kind) {
     case ORDER_STEP:
@@ -70,6 +70,10 @@ static size_t expected_bytes(const struct debt *debt, struct portion portion)
     case ORDER_ENCODE:
     case ORDER_IMPORT:
         return 0;
+    case ORDER_RECOUNT:
+        return rank_trace_bytes(((const struct rank_trace *)bytes)->count);
+    case ORDER_MEASURE:
+        return sizeof(struct ceilings);
     default:
         return sizeof(struct rank_report);
     }
@@ -83,11 +87,15 @@ static void on_reply(void *context, int rank, const void *bytes, size_t size_byt
     pthread_mutex_unlock(&r->lock);
     assert(debt);
     const struct portion portion = {r->model, r->device, layout_place(&r->model->layout, rank), debt->span};
-    assert(size_bytes == expected_bytes(debt, portion));
+    assert(size_bytes == expected_bytes(debt, portion, bytes));
     if (debt->kind == ORDER_STEP)
         place_logits(r->model, &portion.place, debt, bytes);
     if (debt->kind == ORDER_EXPORT)
         portion_join(portion, debt->destination, bytes);
+    if (debt->kind == ORDER_RECOUNT)
+        *(struct rank_trace **)debt->destination = memcpy(xmalloc(size_bytes), bytes, size_bytes);
+    if (debt->kind == ORDER_MEASURE)
+        memcpy(debt->destination, bytes, size_bytes);
 
     pthread_mutex_lock(&r->lock);
     if (debt->kind == ORDER_LOAD || debt->kind == ORDER_REPORT)

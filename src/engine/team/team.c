@@ -234,6 +234,32 @@ void team_refresh(struct team *t, struct receipt *r)
     pthread_mutex_unlock(&t->replies.lock);
 }
 
+void team_begin_trace(struct team *t, struct trace_wish wish)
+{
+    if (t->runner)
+        runner_begin_trace(t->runner, wish);
+    for (int rank = 0; t->ranks && rank < layout_ranks(&t->budget.layout); rank++)
+        send_order(t, rank, (struct order){.kind = ORDER_TRACE}, &wish, sizeof wish);
+}
+
+void team_end_trace(struct team *t, struct trace *out, struct receipt *r)
+{
+    *out = trace_new(layout_ranks(&t->budget.layout));
+    if (t->runner)
+        out->ranks[0] = runner_end_trace(t->runner);
+    for (int rank = 0; t->ranks && rank < out->n_ranks; rank++)
+        ask(t, rank, (struct debt){ORDER_RECOUNT, .destination = (void *)&out->ranks[rank], .receipt = r},
+            NULL, 0);
+}
+
+void team_measure(struct team *t, struct ceilings *out, struct receipt *r)
+{
+    if (t->runner)
+        settle(t, r, runner_measure(t->runner, out, &t->failure), &t->failure);
+    for (int rank = 0; t->ranks && rank < layout_ranks(&t->budget.layout); rank++)
+        ask(t, rank, (struct debt){ORDER_MEASURE, .destination = &out[rank], .receipt = r}, NULL, 0);
+}
+
 bool team_is_done(struct team *t, const struct receipt *r)
 {
     return replies_await(&t->replies, r, 0);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "comm/ranks.h"
+#include "engine/profile/trace.h"
 #include "engine/team/orders.h"
 
 struct team_options {
@@ -47,6 +48,13 @@ void team_export(struct team *t, int group, struct cache_span span, void *bytes,
 
 /* Brings the ranks' reports up to date. They are first made after loading. */
 void team_refresh(struct team *t, struct receipt *r);
+
+/* Records the orders between the two. After any outcome of the receipt, the caller frees the trace. */
+void team_begin_trace(struct team *t, struct trace_wish wish);
+void team_end_trace(struct team *t, struct trace *out, struct receipt *r);
+
+/* Gives each rank's. They measure at the same time, since they work so. */
+void team_measure(struct team *t, struct ceilings *out, struct receipt *r);
 
 bool team_is_done(struct team *t, const struct receipt *r);
 

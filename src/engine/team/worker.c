@@ -51,7 +51,7 @@ static bool open_model(struct worker *w, const struct assignment *a, struct erro
 {
     if (!folder_exists(a->folder)) {
         error_set(err, ERR_NOT_FOUND, "there is no folder %s; every host needs the model at that path",
-                         a->folder);
+                  a->folder);
         return false;
     }
     if (!(w->model = model_open(a->folder, a->model, err)))
@@ -95,6 +95,20 @@ static bool export_span(struct worker *w, struct cache_span span, struct error *
     return ok;
 }
 
+static bool recount(struct worker *w)
+{
+    struct rank_trace *trace = runner_end_trace(w->runner);
+    reply(w, trace, rank_trace_bytes(trace->count));
+    free(trace);
+    return true;
+}
+
+static bool measure(struct worker *w, struct error *err)
+{
+    struct ceilings ceilings;
+    return runner_measure(w->runner, &ceilings, err) && reply(w, &ceilings, sizeof ceilings);
+}
+
 static bool carry_out(struct worker *w, const struct order *order, struct error *err)
 {
     const void *body = order->body;
@@ -109,6 +123,13 @@ static bool carry_out(struct worker *w, const struct order *order, struct error 
         return runner_import(w->runner, order->span, body, err) && reply(w, NULL, 0);
     case ORDER_EXPORT:
         return export_span(w, order->span, err);
+    case ORDER_TRACE:
+        runner_begin_trace(w->runner, *(const struct trace_wish *)body);
+        return true;
+    case ORDER_RECOUNT:
+        return recount(w);
+    case ORDER_MEASURE:
+        return measure(w, err);
     default:
         return report(w);
     }

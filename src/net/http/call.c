@@ -50,6 +50,7 @@ struct http_call *call_new(struct connection *c, const char *method, const char 
                                .memory = c->server->memory,
                                .method = xstrndup(method, strspn(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")),
                                .path = path_of(target),
+                               .query = xstrdup(strchr(target, '?') ? strchr(target, '?') + 1 : ""),
                                .started_s = c->since_s,
                                .headers = headers,
                                .body = evbuffer_new()};
@@ -67,6 +68,7 @@ void call_free(struct http_call *call)
     evbuffer_free(call->body);
     free(call->method);
     free(call->path);
+    free(call->query);
     free(call);
 }
 
@@ -100,6 +102,16 @@ double http_call_started_s(const struct http_call *call)
 const char *http_call_id(const struct http_call *call)
 {
     return call->id;
+}
+
+char *http_call_parameter(const struct http_call *call, const char *name)
+{
+    struct evkeyvalq list;
+    const char *value =
+        evhttp_parse_query_str(call->query, &list) == 0 ? evhttp_find_header(&list, name) : "";
+    char *copy = value ? xstrdup(value) : NULL;
+    evhttp_clear_headers(&list);
+    return copy;
 }
 
 const char *http_call_header(const struct http_call *call, const char *name)

@@ -64,7 +64,7 @@ struct http_call {
     struct connection *connection; /* NULL once the client has left */
     struct allowance *memory;
     uint64_t held_bytes;
-    char *method, *path;
+    char *method, *path, *query;
     char id[MAX_ID_LENGTH + 1];
     double started_s;
     const struct evkeyvalq *headers;

@@ -1,0 +1,152 @@
+/* `cairn profile`: where a benchmark's time goes, and how near each part comes to the machine's ceilings. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "cli/workload.h"
+
+static double number(const json_t *row, const char *key)
+{
+    return json_number_value(json_object_get(row, key));
+}
+
+static const char *text(const json_t *row, const char *key)
+{
+    return json_string_value(json_object_get(row, key));
+}
+
+static void print_ceilings(const json_t *report)
+{
+    const json_t *list = json_object_get(report, "ceilings");
+    printf("%-18s %9s %9s %9s %9s %9s\n", "ceilings", "GB/s", "f32 G/s", "bf16 G/s", "i16 G/s", "i8 G/s");
+    for (size_t rank = 0; rank < json_array_size(list); rank++) {
+        const json_t *row = json_array_get(list, rank);
+        const json_t *rates = json_object_get(row, "operations_per_s");
+        printf("rank %-13zu %9.1f %9.0f %9.0f %9.0f %9.0f\n", rank, number(row, "bytes_per_s") / 1e9,
+               number(rates, "f32") / 1e9, number(rates, "bf16") / 1e9, number(rates, "i16") / 1e9,
+               number(rates, "i8") / 1e9);
+    }
+}
+
+static void print_row(const json_t *row, const char *key, double wall_s)
+{
+    const json_t *label = json_object_get(row, key);
+    if (json_is_integer(label))
+        printf("%-18d", (int)json_integer_value(label));
+    else
+        printf("%-18s", json_is_string(label) ? json_string_value(label) : "outside layers");
+    printf(" %7.0f %10.2f %5.1f%% %10.2f %9.3f %6.0f%% %9.2f %6.0f%%", number(row, "calls"),
+           1e3 * number(row, "time_s"), 100 * number(row, "time_s") / wall_s, 1e3 * number(row, "waiting_s"),
+           number(row, "bytes") / 1e9, 100 * number(row, "memory_share"), number(row, "operations") / 1e9,
+           100 * number(row, "arithmetic_share"));
+    const json_t *load = json_object_get(row, "experts");
+    if (load)
+        printf("  %.0f%% used; %.1f rows each, %.0f at most", 100 * number(load, "used_share"),
+               number(load, "mean_rows"), number(load, "most_rows"));
+    putchar('\n');
+}
+
+static void print_table(const json_t *rows, const json_t *phase, const char *heading, const char *key)
+{
+    printf("\n%-18s %7s %10s %6s %10s %9s %7s %9s %7s  %s\n", heading, "calls", "ms", "share", "waiting ms",
+           "GB", "of peak", "G ops", "of peak", json_object_get(phase, "experts") ? "experts" : "");
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (strcmp(text(json_array_get(rows, i), "phase"), text(phase, "phase")) == 0)
+            print_row(json_array_get(rows, i), key, number(phase, "wall_s"));
+}
+
+static void print_phase(const json_t *report, const json_t *phase)
+{
+    const double wall_s = number(phase, "wall_s");
+    printf("\n%s: %.0f tokens in %.3f s, or %.2f a second\n", text(phase, "phase"), number(phase, "tokens"),
+           wall_s, number(phase, "tokens") / wall_s);
+    printf("%.1f%% work, %.1f%% waiting for other ranks, %.1f%% between operators, %.1f%% between steps\n",
+           100 * (number(phase, "time_s") - number(phase, "waiting_s")) / wall_s,
+           100 * number(phase, "waiting_s") / wall_s, 100 * number(phase, "overhead_s") / wall_s,
+           100 * number(phase, "idle_s") / wall_s);
+    print_table(json_object_get(report, "operators"), phase, "operator", "name");
+    print_table(json_object_get(report, "layers"), phase, "layer", "layer");
+    print_table(json_object_get(report, "ranks"), phase, "rank", "rank");
+}
+
+static void print_report(const json_t *report)
+{
+    const json_t *phases = json_object_get(report, "phases");
+    print_ceilings(report);
+    for (size_t i = 0; i < json_array_size(phases); i++)
+        print_phase(report, json_array_get(phases, i));
+    printf("\nbottleneck:");
+    for (size_t i = 0; i < json_array_size(phases); i++)
+        printf("%s in %s, %s", i ? ";" : "", text(json_array_get(phases, i), "phase"),
+               text(json_array_get(phases, i), "bottleneck"));
+    putchar('\n');
+}
+
+static bool refuse_path(const char *path, struct error *err)
+{
+    return error_set(err, ERR_IO, "cannot write the trace to %s: %s", path, strerror(errno));
+}
+
+/* Before the run, which may be long; and without harm to a file that is there. */
+static bool check_path(const char *path, struct error *err)
+{
+    const int made = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (made < 0)
+        return (errno == EEXIST && access(path, W_OK) == 0) || refuse_path(path, err);
+    close(made);
+    unlink(path);
+    return true;
+}
+
+static bool write_trace(const char *path, const struct profile *p, struct error *err)
+{
+    struct buffer json = {0};
+    traces_write(&json, p->traces, PHASES);
+    FILE *file = fopen(path, "we");
+    const bool is_written = file && fwrite(json.data, 1, json.length, file) == json.length;
+    const bool ok = (file && fclose(file) == 0 && is_written) || refuse_path(path, err);
+    buffer_free(&json);
+    return ok;
+}
+
+static bool profile(const struct arguments *args, struct error *err)
+{
+    const char *path = flag_text(args, "trace");
+    if (path && !check_path(path, err))
+        return false;
+    struct benchmark b = {.profile = xcalloc(1, sizeof *b.profile)};
+    struct service *s = workload_run(&profile_command, args, &b, err);
+    if (s) {
+        json_t *report = profile_summarise(b.profile, layout_ranks(&s->budget.layout), s->model->n_layers);
+        json_object_set_new(report, "kernels", json_string_nocheck(s->device->kernels));
+        if (args->json)
+            print_json(json_incref(report));
+        else
+            print_report(report);
+        json_decref(report);
+    }
+    const bool ok = s && (!path || write_trace(path, b.profile, err));
+    for (enum phase phase = 0; phase < PHASES; phase++)
+        trace_free(&b.profile->traces[phase]);
+    free(b.profile);
+    service_close(s);
+    return ok;
+}
+
+static const struct flag profile_flags[] = {
+    {"trace", "FILE", "also write every operator's time, for Perfetto"},
+    {0},
+};
+
+const struct command profile_command = {
+    .name = "profile",
+    .operands = "MODEL",
+    .min_operands = 1,
+    .max_operands = 1,
+    .summary = "Show the time, bytes and operations of each operator, layer and rank",
+    .flags = {profile_flags, workload_flags, model_flags},
+    .run = profile,
+};
