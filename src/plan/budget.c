@@ -177,7 +177,7 @@ void budget_divide(struct budget *b, struct cache_room *rooms, struct budget_wis
     const uint64_t wanted_pages = wishes.cache_tokens
                                       ? CEIL_DIV((uint64_t)wishes.cache_tokens, round_tokens) + 1
                                       : running_pages * (wishes.keeps_prefixes ? 2 : 1);
-    const uint64_t most_pages = LEAST_PAGES + affordable(b, rooms, COST_PAGE, 4);
+    const uint64_t most_pages = LEAST_PAGES + MIN(affordable(b, rooms, COST_PAGE, 4), (uint64_t)MAX_PAGES);
     const int n_pages = (int)MIN(MIN(wanted_pages, most_pages), (uint64_t)(MAX_PAGES / cp));
     b->n_pages = n_pages * cp;
     b->step.n_sequences = MIN(1 + (int)n_further, n_pages / LEAST_PAGES);

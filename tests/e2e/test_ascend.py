@@ -126,3 +126,10 @@ def test_the_context_ends_where_f32_stops_counting(cairn, tmp_path):
     flags = ["--random-weights", "--ids", "1,2", "--max-context", (1 << 24) + 1]
     message = cairn("score", tmp_path, *flags, *ASCEND, env=standin_env(), status=2).stderr
     assert "the device's longest context is 16777216 tokens" in message
+
+
+def test_a_model_without_pages_has_its_whole_context(cairn, tmp_path):
+    layers = {"linear_attn_config": {"kda_layers": [1, 2, 3, 4], "full_attn_layers": []}, "dsa_config": None}
+    write_json(tmp_path / "config.json", k31_config(changed(changed(PERIOD, SLICES["million"]), layers)))
+    flags = ["--random-weights", "--prompt", 200, "--generate", 1]
+    assert cairn.json("bench", tmp_path, *flags, *ASCEND, env=standin_env())["decode_tokens_per_s"] > 0

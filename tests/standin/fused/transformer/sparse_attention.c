@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { LATENT = 512, EXTRA = 64, WIDTH = LATENT + EXTRA };
+enum { LATENT = 512, EXTRA = 64, WIDTH = LATENT + EXTRA, KEPT_KEYS = 16384 };
 
 struct attention {
     struct sequences sequences;
@@ -15,8 +15,8 @@ struct attention {
 
 struct work {
     const int64_t *indices;
-    float *keys;       /* one sequence's, each read when it is first chosen */
-    int64_t *read_for; /* for each of those rows, 1 + the sequence that it holds */
+    float *keys;       /* those that were read last, each in the row of its position mod KEPT_KEYS */
+    int64_t *read_for; /* for each of those rows, 1 + a number for the key that it holds */
     float *chosen, *query, *scores, *out, *max, *sum;
 };
 
@@ -41,12 +41,13 @@ static int64_t gather(struct op *op, const struct attention *a, const struct wor
                      position, visible);
             return -1;
         }
-        float *key = w->keys + position * WIDTH;
-        if (w->read_for[position] != sequence->index + 1 &&
+        int64_t place = position % KEPT_KEYS, number = position * s->n + sequence->index + 1;
+        float *key = w->keys + place * WIDTH;
+        if (w->read_for[place] != number &&
             !(sequence_read_key(op, s, sequence, s->key, position, key) &&
               sequence_read_key(op, s, sequence, a->key_extra, position, key + LATENT)))
             return -1;
-        w->read_for[position] = sequence->index + 1;
+        w->read_for[place] = number;
         memcpy(w->chosen + n++ * WIDTH, key, WIDTH * sizeof *key);
     }
     for (int64_t i = visible; n < visible && i < a->count; i++)
@@ -114,10 +115,11 @@ static bool run(struct op *op, const void *arguments)
     if (!all)
         return false;
     int64_t most_chosen = a->count < most_keys ? a->count : most_keys;
+    int64_t n_kept = most_keys < KEPT_KEYS ? most_keys : KEPT_KEYS;
     struct work w = {
         .indices = tensor_ints(op, a->indices),
-        .keys = scratch_floats(op, most_keys * WIDTH),
-        .read_for = scratch_zeros(op, most_keys),
+        .keys = scratch_floats(op, n_kept * WIDTH),
+        .read_for = scratch_zeros(op, n_kept),
         .chosen = scratch_floats(op, most_chosen * WIDTH),
         .query = scratch_floats(op, s->heads * WIDTH),
         .scores = scratch_floats(op, s->heads * most_chosen),
