@@ -45,6 +45,7 @@ def test_operations_follow_from_the_config(alone, config):
         assert found["experts"]["experts"]["rows"] == n_rows * config["num_experts_per_token"]
         assert found["experts"]["operations"] == expert * found["experts"]["experts"]["rows"]
         assert "all_reduce" not in found
+        assert all(row["bytes"] > 0 for row in found.values())
 
 
 def test_sparse_attention_stays_flat_while_the_indexer_grows(cairn, tiny_k31, config):

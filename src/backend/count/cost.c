@@ -121,11 +121,8 @@ static void scan(struct tally *t, const struct kda_op *op)
 
 #define AS(name) ((const struct name##_op *)op)
 
-struct op_cost op_cost(const struct device *d, enum op_kind kind, const void *op,
-                       const struct op_facts *facts)
+static void count_moves(struct tally *t, enum op_kind kind, const void *op)
 {
-    struct tally tally = {.device = d, .facts = facts};
-    struct tally *t = &tally;
     switch (kind) {
     case OP_UPLOAD:
         MOVE(t, AS(upload)->y);
@@ -152,6 +149,21 @@ struct op_cost op_cost(const struct device *d, enum op_kind kind, const void *op
     case OP_EMBED:
         MOVE(t, AS(embed)->y);
         break;
+    case OP_CACHE_WRITE:
+        MOVE(t, AS(cache_write)->x);
+        move_rows(t, AS(cache_write)->cache, AS(cache_write)->x.n_rows);
+        break;
+    case OP_MERGE_CANDIDATES:
+        MOVE(t, AS(merge_candidates)->selection, AS(merge_candidates)->candidates);
+        break;
+    default:
+        break;
+    }
+}
+
+static void count_row_work(struct tally *t, enum op_kind kind, const void *op)
+{
+    switch (kind) {
     case OP_GELU:
         MOVE(t, AS(gelu)->x, AS(gelu)->x);
         compute(t, AS(gelu)->x, 1);
@@ -174,6 +186,35 @@ struct op_cost op_cost(const struct device *d, enum op_kind kind, const void *op
         compute(t, AS(residual_mix)->bank, 6);
         compute(t, AS(residual_mix)->sum, 10);
         break;
+    case OP_SHORT_CONV:
+        MOVE(t, AS(short_conv)->y, AS(short_conv)->x);
+        move_rows(t, AS(short_conv)->history, 2.0 * AS(short_conv)->batch->sequences.n_rows);
+        compute(t, AS(short_conv)->x, 2.0 * AS(short_conv)->taps->n_outputs + 1);
+        break;
+    case OP_ROPE_ANGLES:
+        MOVE(t, AS(rope_angles)->angles);
+        compute(t, AS(rope_angles)->angles, 2);
+        break;
+    case OP_ROPE:
+        MOVE(t, AS(rope)->x, AS(rope)->x, AS(rope)->angles);
+        compute(t, AS(rope)->x, 3);
+        break;
+    case OP_MERGE_ATTENTION:
+        MOVE(t, AS(merge_attention)->y, AS(merge_attention)->parts);
+        compute(t, AS(merge_attention)->parts, 2);
+        break;
+    case OP_ROUTE:
+        MOVE(t, AS(route)->experts, AS(route)->weights, AS(route)->logits);
+        compute(t, AS(route)->logits, 2);
+        break;
+    default:
+        break;
+    }
+}
+
+static void count_products(struct tally *t, enum op_kind kind, const void *op)
+{
+    switch (kind) {
     case OP_LINEAR:
         project(t, op);
         break;
@@ -186,25 +227,8 @@ struct op_cost op_cost(const struct device *d, enum op_kind kind, const void *op
         MOVE(t, AS(head_linear)->y, AS(head_linear)->x);
         multiply(t, AS(head_linear)->matrices, AS(head_linear)->x.n_rows, AS(head_linear)->matrices->count);
         break;
-    case OP_SHORT_CONV:
-        MOVE(t, AS(short_conv)->y, AS(short_conv)->x);
-        move_rows(t, AS(short_conv)->history, 2.0 * AS(short_conv)->batch->sequences.n_rows);
-        compute(t, AS(short_conv)->x, 2.0 * AS(short_conv)->taps->n_outputs + 1);
-        break;
     case OP_KDA:
         scan(t, op);
-        break;
-    case OP_ROPE_ANGLES:
-        MOVE(t, AS(rope_angles)->angles);
-        compute(t, AS(rope_angles)->angles, 2);
-        break;
-    case OP_ROPE:
-        MOVE(t, AS(rope)->x, AS(rope)->x, AS(rope)->angles);
-        compute(t, AS(rope)->x, 3);
-        break;
-    case OP_CACHE_WRITE:
-        MOVE(t, AS(cache_write)->x);
-        move_rows(t, AS(cache_write)->cache, AS(cache_write)->x.n_rows);
         break;
     case OP_MLA_PROLOG:
         prepare_mla(t, op);
@@ -213,28 +237,26 @@ struct op_cost op_cost(const struct device *d, enum op_kind kind, const void *op
     case OP_INDEX_CANDIDATES:
         score_keys(t, op, kind == OP_INDEX_TOPK ? AS(index_topk)->selection.width : 0);
         break;
-    case OP_MERGE_CANDIDATES:
-        MOVE(t, AS(merge_candidates)->selection, AS(merge_candidates)->candidates);
-        break;
     case OP_ATTENTION:
     case OP_PARTIAL_ATTENTION:
         attend(t, op);
         break;
-    case OP_MERGE_ATTENTION:
-        MOVE(t, AS(merge_attention)->y, AS(merge_attention)->parts);
-        compute(t, AS(merge_attention)->parts, 2);
-        break;
-    case OP_ROUTE:
-        MOVE(t, AS(route)->experts, AS(route)->weights, AS(route)->logits);
-        compute(t, AS(route)->logits, 2);
-        break;
     case OP_EXPERTS:
         run_experts(t, op);
         break;
-    case OP_KINDS:
+    default:
         break;
     }
-    return tally.cost;
+}
+
+struct op_cost op_cost(const struct device *d, enum op_kind kind, const void *op,
+                       const struct op_facts *facts)
+{
+    struct tally t = {.device = d, .facts = facts};
+    count_moves(&t, kind, op);
+    count_row_work(&t, kind, op);
+    count_products(&t, kind, op);
+    return t.cost;
 }
 
 const char *op_name(enum op_kind kind)
