@@ -162,6 +162,7 @@ def test_the_folder_may_be_emptied_while_the_server_runs(serve, folder):
         assert complete(server, IDS).cached == len(IDS) - 1
 
 
+@pytest.mark.slow_on_standin
 def test_it_stays_under_its_cap_and_keeps_the_newest(serve, folder):
     limit = 1 << 20
     prompts = [random_ids(300, seed) for seed in range(8)]

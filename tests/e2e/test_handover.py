@@ -170,6 +170,7 @@ def test_choices_share_one_handover_and_prompts_each_have_theirs(plain, decode):
     assert counters["computed_tokens"] == 3 * 4 * 4
 
 
+@pytest.mark.slow_on_standin
 def test_more_at_once_than_there_are_seats_all_pass(plain, prefill, decode):
     prompts = [random_ids(130 + i, i) for i in range(40)]
     counters = Counters(decode)
@@ -274,6 +275,7 @@ def test_the_tiles_of_an_idefics3_picture_go_as_one_file(cairn, smolvlm, tmp_pat
         assert got == chat(prefill, content)
 
 
+@pytest.mark.slow_on_standin
 def test_conversations_spread_over_the_prefill_servers_and_stay_with_theirs(cairn, tiny_k31, prefill):
     with (
         prefiller(cairn, tiny_k31) as other,

@@ -13,6 +13,7 @@ import time
 import pytest
 
 from support.attachments import encoded, noise_png
+from support.device import DEVICE_ENV, DEVICE_FLAGS
 from support.pdfs import Page, make_pdf
 
 DIRECT = ("--reasoning-effort", "none")
@@ -189,7 +190,8 @@ def files(tmp_path):
 
 def test_files_open_the_message_in_the_order_given(run, files, tiny_server):
     image, pdf, text = files
-    reply = run("--file", pdf, "--image", image, "--file", text, f"--image={image}", "Well?", *GREEDY)
+    attached = ["--file", pdf, "--image", image, "--file", text, f"--image={image}"]
+    reply = run(*attached, "Well?", *GREEDY, *DEVICE_FLAGS, env=DEVICE_ENV)
     parts = [
         {"type": "file", "file": {"filename": path.name, "file_data": encoded(path.read_bytes())}}
         for path in (pdf, image, text, image)
