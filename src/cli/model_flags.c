@@ -25,6 +25,12 @@ const struct flag model_flags[] = {
     {0},
 };
 
+const struct flag draft_flags[] = {
+    {"draft", "N", "guess up to N tokens a step from the context, where that pays (default: 0)"},
+    {"draft-always", NULL, "try every guess, even where it will not pay"},
+    {0},
+};
+
 /* A value called N or X is a number. One that is not stays text, and its reader says what it should be. */
 static json_t *typed_value(const struct flag *flag, const char *text)
 {

@@ -6,6 +6,7 @@
 #include "request/service.h"
 
 extern const struct flag model_flags[];
+extern const struct flag draft_flags[]; /* of those that generate replies */
 
 struct flag_fields {
     struct json_fields fields; /* --top-k 5 is the field "top_k": 5 */

@@ -226,6 +226,6 @@ const struct command run_command = {
     .min_operands = 1,
     .max_operands = 2,
     .summary = "Answer PROMPT or standard input, or else chat",
-    .flags = {run_flags, model_flags},
+    .flags = {run_flags, draft_flags, model_flags},
     .run = run,
 };

@@ -216,6 +216,6 @@ const struct command serve_command = {
     .min_operands = 1,
     .max_operands = 1,
     .summary = "Serve a model over OpenAI's and Anthropic's APIs, and a web page",
-    .flags = {serve_flags, handover_flags, model_flags},
+    .flags = {serve_flags, handover_flags, draft_flags, model_flags},
     .run = serve,
 };

@@ -31,6 +31,8 @@ struct engine_stats {
     uint64_t total_pictures, total_picture_passes;     /* that were encoded; of the tower */
     uint64_t total_sent_tokens, total_received_tokens; /* in parcels */
     uint64_t total_handovers, total_handover_failures; /* as the receiver */
+    uint64_t total_drafted_tokens;
+    uint64_t total_drafts[MAX_DRAFT_TOKENS + 1]; /* by how many of their tokens were accepted */
 };
 
 struct rank_stats {

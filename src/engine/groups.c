@@ -149,9 +149,10 @@ static void land_oldest(struct groups *g)
             scheduler_apply(&g->list[i].scheduler, flight->number,
                             flight->logits + i * g->pipeline.group_logits, ok ? NULL : &failure);
         most = (struct step_load){MAX(most.n_decodes, load.n_decodes),
-                                  MAX(most.n_prompt_rows, load.n_prompt_rows)};
+                                  MAX(most.n_prompt_rows, load.n_prompt_rows),
+                                  MAX(most.n_draft_rows, load.n_draft_rows)};
     }
-    g->pace = pace_after_step(g->pace, most.n_decodes, most.n_prompt_rows, flight->elapsed_s);
+    g->pace = pace_after_load(g->pace, most, flight->elapsed_s);
     if (++g->total_steps % STEPS_BETWEEN_BALANCES == 0)
         groups_balance(g);
 }

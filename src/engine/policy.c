@@ -17,6 +17,10 @@ enum {
     WAITING_TOKENS = 1024, /* the cost of waiting for a seat, at first */
 };
 
+static const double FIRST_DRAFT_ROW = 1.0 / 8; /* before any has been timed */
+static const double LEAST_DRAFT_ROW = 1.0 / 32;
+static const double LEAST_DRAFT_GAIN = 1.1; /* chances and costs are only estimates */
+
 bool policy_admits_before(struct standing a, struct standing b)
 {
     if (a.has_run != b.has_run)
@@ -78,6 +82,50 @@ struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, 
         pace.row_s = smoothed(pace.row_s, (elapsed_s - decodes_s) / n_prompt_rows);
     }
     return pace;
+}
+
+static double draft_row(struct pace pace)
+{
+    return pace.draft_row > 0 ? pace.draft_row : FIRST_DRAFT_ROW;
+}
+
+struct pace pace_after_load(struct pace pace, struct step_load load, double elapsed_s)
+{
+    const double past = draft_row(pace);
+    if (load.n_draft_rows == 0 || load.n_prompt_rows) {
+        /* A cost that stops all drafts would never be measured again, so it fades. */
+        pace.draft_row = past - MAX(0, past - FIRST_DRAFT_ROW) / 128;
+        return pace_after_step(pace, load.n_decodes, load.n_prompt_rows, elapsed_s);
+    }
+    if (pace.decode_s > 0) {
+        const double now = (elapsed_s / pace.decode_s - 1) / load.n_draft_rows;
+        pace.draft_row = MAX(LEAST_DRAFT_ROW, past + (MIN(now, 3 * past) - past) / 4);
+    }
+    return pace;
+}
+
+double policy_draft_row_cost(struct pace pace, int n_decodes)
+{
+    return draft_row(pace) * n_decodes;
+}
+
+int policy_draft_length(const float *chances, int n_tokens, double row_cost, bool replays)
+{
+    int best = 0;
+    double best_gain = LEAST_DRAFT_GAIN;
+    double all_right = 1;
+    double n_expected = 1;
+    for (int n = 1; n <= n_tokens; n++) {
+        all_right *= chances[n - 1];
+        n_expected += all_right;
+        const double n_replayed = replays ? n_expected - all_right * (n + 1) : 0;
+        const double gain = n_expected / (1 + row_cost * (n + n_replayed));
+        if (gain > best_gain) {
+            best = n;
+            best_gain = gain;
+        }
+    }
+    return best;
 }
 
 static double seconds_beside_decodes(struct pace pace)

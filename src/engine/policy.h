@@ -42,11 +42,27 @@ enum { MAX_OVERTAKINGS = 8 };
 
 /* What recent steps have cost. It starts as `{0}`. */
 struct pace {
-    double decode_s; /* a step of decodes alone */
-    double row_s;    /* each row of a prompt, on top of that */
+    double decode_s;  /* a step of decodes alone */
+    double row_s;     /* each row of a prompt, on top of that */
+    double draft_row; /* each row that drafts add to a step of decodes, as a share of that step */
 };
 
 struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, double elapsed_s);
+
+struct step_load {
+    int n_decodes, n_prompt_rows;
+    int n_draft_rows; /* beyond each decode's one: drafted, or replayed after a draft */
+};
+
+/* The same, for a step that may have had drafts. */
+struct pace pace_after_load(struct pace pace, struct step_load load, double elapsed_s);
+
+/* What a further row costs a step of so many decodes, in tokens that they could have had in that time. */
+double policy_draft_row_cost(struct pace pace, int n_decodes);
+
+/* How many of a draft's tokens to try, for the most tokens a second; 0 unless that clearly beats a plain
+ * decode. With `replays`, the rows that were right are computed again unless all were. */
+int policy_draft_length(const float *chances, int n_tokens, double row_cost, bool replays);
 
 /* The time that pictures get between two steps. It is longer if the last step was empty, and so holds up
  * nobody. */

@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include "base/alloc.h"
+#include "engine/draft/trial.h"
 #include "engine/handover.h"
 #include "engine/seats.h"
 #include "engine/vision/supply.h"
@@ -15,6 +16,8 @@ void scheduler_init(struct scheduler *s, const struct budget *budget, int vocab_
     *s = (struct scheduler){.n_seats = budget->step.n_sequences,
                             .n_stages = budget->layout.pp,
                             .vocab_size = vocab_size,
+                            .drafts = budget->drafts,
+                            .new_drafter = lookup_drafter_new,
                             .passengers = xcalloc((size_t)budget->layout.pp * (budget->step.n_sequences + 1),
                                                   sizeof *s->passengers),
                             .claims = xcalloc((size_t)budget->step.n_sequences, sizeof *s->claims),
@@ -31,6 +34,7 @@ void scheduler_free(struct scheduler *s)
     assert(TAILQ_EMPTY(&s->waiting) && TAILQ_EMPTY(&s->running) && TAILQ_EMPTY(&s->ended));
     cache_free(&s->cache);
     free(s->claims);
+    id_list_free(&s->trial_ids);
     free(s->passengers);
     free(s->scratch.logits);
     free(s->scratch.candidates);
@@ -73,7 +77,7 @@ static bool give_pages(struct scheduler *s)
 /* Or else it awaits the token to do so with. */
 static bool is_decoding(const struct sequence *q)
 {
-    return !q->job->sink && sequence_length(q) - q->lease.n_tokens <= 1;
+    return !q->job->sink && sequence_length(q) - MAX(q->lease.n_tokens, q->n_verified) <= 1;
 }
 
 bool scheduler_is_decoding(const struct scheduler *s)
@@ -88,7 +92,8 @@ static struct claim claim_of(const struct scheduler *s, const struct sequence *q
 {
     const int done = q->lease.n_tokens;
     const int left = sequence_goal(q) - done;
-    struct claim claim = {.most_rows = q->stored_length || q->is_over ? 0 : MIN(left, supply_ready_rows(q)),
+    const bool sits_out = q->stored_length || q->is_over || q->draft.n_tokens;
+    struct claim claim = {.most_rows = sits_out ? 0 : MIN(left, supply_ready_rows(q)),
                           .rows_to_go = q->awaited_length > done ? q->awaited_length - done : left,
                           .decoding = is_decoding(q),
                           .n_missed = q->n_missed};
@@ -99,7 +104,7 @@ static struct claim claim_of(const struct scheduler *s, const struct sequence *q
     return claim;
 }
 
-static struct passenger add_to_step(const struct scheduler *s, struct sequence *q, int n_rows,
+static struct passenger add_to_step(struct scheduler *s, struct sequence *q, const struct claim *claim,
                                     struct step *step)
 {
     const struct lease *lease = &q->lease;
@@ -107,21 +112,55 @@ static struct passenger add_to_step(const struct scheduler *s, struct sequence *
     if (lease->shared)
         step_add_copy(step, (struct page_copy){block_page(&s->cache.pages, lease->shared),
                                                lease->pages.ids[done / PAGE_TOKENS], done % PAGE_TOKENS});
-    const int32_t target = lease->own ? snapshot_slot(&s->cache.slots, lease->own) : NO_SLOT;
+    const int32_t own = lease->own ? snapshot_slot(&s->cache.slots, lease->own) : NO_SLOT;
+    const int32_t target = lease->trial ? snapshot_slot(&s->cache.slots, lease->trial) : own;
     const int32_t source = lease->source ? snapshot_slot(&s->cache.slots, lease->source)
-                           : done        ? target
+                           : done        ? own
                                          : NO_SLOT;
-    const int n_outputs = sequence_is_scoring(q) ? n_rows : done + n_rows == sequence_length(q);
-    const int first_output = step_add(step, (struct step_part){q->ids.ids + done, n_rows, done, n_outputs,
-                                                               lease->pages.ids, source, target});
+    const int n_drafted = q->draft.n_tokens;
+    const int n_rows = claim->n_rows + n_drafted;
+    const int n_outputs =
+        sequence_is_scoring(q) ? n_rows : n_drafted + (done + claim->n_rows == sequence_length(q));
+    const int32_t *ids = n_drafted ? trial_rows(s, q) : q->ids.ids + done;
+    const int first_output =
+        step_add(step, (struct step_part){ids, n_rows, done, n_outputs, lease->pages.ids, source, target});
     supply_features(q, n_rows, step);
-    return (struct passenger){q, n_rows, done + n_rows, first_output, n_outputs};
+    return (struct passenger){q,         n_rows,          done + n_rows, first_output,
+                              n_outputs, claim->decoding, n_drafted > 0};
+}
+
+/* Decodes have a row each so far. They get those that they must replay, and then drafts. Beside a prompt the
+ * step has no time to spare for drafts. */
+static void extend_decodes(struct scheduler *s, struct draft_room room, struct pace pace)
+{
+    struct claim *const end = s->claims + s->stats.n_running;
+    int n_decodes = 0;
+    bool has_prompt = false;
+    for (const struct claim *c = s->claims; c < end; c++) {
+        room.n_rows -= c->n_rows;
+        n_decodes += c->decoding && c->n_rows;
+        has_prompt |= !c->decoding && c->n_rows;
+    }
+    for (struct claim *c = s->claims; c < end; c++) {
+        const int n_replayed = c->decoding && c->n_rows ? MIN(c->most_rows - 1, room.n_rows) : 0;
+        c->n_rows += n_replayed;
+        room.n_rows -= n_replayed;
+    }
+    if (!s->drafts.n_tokens || (has_prompt && !s->drafts.always))
+        return;
+    room.row_cost = policy_draft_row_cost(pace, n_decodes);
+    const struct claim *c = s->claims;
+    for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), c++)
+        if (c->decoding && c->n_rows && q->lease.n_tokens + c->n_rows == sequence_length(q))
+            trial_prepare(s, q, &room);
 }
 
 static void fill_step(struct scheduler *s, struct step *step, struct passenger *passenger, struct tempo tempo)
 {
-    int n_spare_outputs = step->limits.n_outputs - s->stats.n_running; /* beyond one each, for scoring */
+    int n_spare_outputs =
+        step->limits.n_outputs - s->stats.n_running; /* beyond one each, for scoring and drafts */
     int n_decoding = 0;
+    int n_replayed = 0;
     int64_t n_prompt_tokens = 0;
     struct claim *claim = s->claims;
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), claim++) {
@@ -131,31 +170,34 @@ static void fill_step(struct scheduler *s, struct step *step, struct passenger *
         if (claim->most_rows && sequence_is_scoring(q))
             n_spare_outputs -= claim->most_rows - 1;
         n_decoding += claim->decoding;
+        n_replayed += claim->decoding ? MAX(0, claim->most_rows - 1) : 0;
         n_prompt_tokens += claim->decoding ? 0 : sequence_length(q) - q->lease.n_found;
     }
     struct step_room room = policy_micro_batch(step->limits.n_rows, s->n_stages, n_decoding,
                                                (int)MIN(n_prompt_tokens, INT32_MAX / 2));
     room.holds_up_decodes = tempo.any_decodes;
+    room.n_rows -= MIN(n_replayed, room.n_rows - n_decoding);
     policy_share_rows(s->claims, s->stats.n_running, room, tempo.pace);
+    extend_decodes(s, (struct draft_room){.n_rows = step->limits.n_rows, .n_outputs = n_spare_outputs},
+                   tempo.pace);
     claim = s->claims;
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), claim++) {
-        q->n_missed = claim->decoding && claim->n_rows < claim->most_rows ? q->n_missed + 1 : 0;
+        q->n_missed = claim->decoding && claim->most_rows && !claim->n_rows ? q->n_missed + 1 : 0;
         if (claim->n_rows)
-            *passenger++ = add_to_step(s, q, claim->n_rows, step);
+            *passenger++ = add_to_step(s, q, claim, step);
     }
     passenger->sequence = NULL;
 }
 
-static void commit(struct scheduler *s, const struct passenger *p)
+static void commit(struct scheduler *s, const struct passenger *p, int end)
 {
     struct sequence *q = p->sequence;
     const struct snapshot_mark mark = sequence_next_mark(q, q->lease.n_tokens);
-    q->n_in_flight++;
-    cache_commit(&s->cache, &q->lease, sequence_labels(q), p->end);
-    if (p->end == mark.length ||
-        snapshot_is_due(p->end, q->last_snapshot, p->end > q->job->n_prompt && p->n_outputs)) {
-        cache_snapshot(&s->cache, &q->lease, p->end == mark.length ? mark.reason : SNAPSHOT_INTERVAL);
-        q->last_snapshot = p->end;
+    cache_commit(&s->cache, &q->lease, sequence_labels(q), end);
+    if (end == mark.length ||
+        snapshot_is_due(end, q->last_snapshot, end > q->job->n_prompt && p->n_outputs)) {
+        cache_snapshot(&s->cache, &q->lease, end == mark.length ? mark.reason : SNAPSHOT_INTERVAL);
+        q->last_snapshot = end;
     }
 }
 
@@ -181,8 +223,11 @@ void scheduler_plan(struct scheduler *s, struct step *step, int flight, struct t
     }
     supply_pictures(s);
     fill_step(s, step, passengers, tempo);
-    for (const struct passenger *p = passengers; p->sequence; p++)
-        commit(s, p);
+    for (const struct passenger *p = passengers; p->sequence; p++) {
+        p->sequence->n_in_flight++;
+        if (!p->has_draft)
+            commit(s, p, p->end);
+    }
 }
 
 /* Returns whether the sequence goes on. */
@@ -190,6 +235,8 @@ static bool take_results(struct scheduler *s, const struct passenger *p, const f
 {
     struct sequence *q = p->sequence;
     struct job *job = q->job;
+    if (p->has_draft)
+        return trial_judge(s, q, logits + (size_t)p->first_output * s->vocab_size);
     if (p->end <= job->n_prompt && sequence_length(q) == job->n_prompt)
         job->progress(job, p->end);
     s->stats.total_generated_tokens += p->end == sequence_length(q) && job->max_tokens > 0;
@@ -206,12 +253,17 @@ struct step_load scheduler_apply(struct scheduler *s, int flight, const float *l
     struct step_load load = {0};
     for (const struct passenger *p = passengers_of(s, flight); p->sequence; p++) {
         struct sequence *q = p->sequence;
-        *(p->n_rows == 1 ? &load.n_decodes : &load.n_prompt_rows) += p->n_rows;
+        const bool decodes = p->decodes || p->n_rows == 1;
+        load.n_decodes += decodes;
+        *(decodes ? &load.n_draft_rows : &load.n_prompt_rows) += p->n_rows - decodes;
         if (failure ? !sequence_fail(q, failure) : !q->is_over && !take_results(s, p, logits))
             seats_retire(s, q, q->end == JOB_FAILED ? RELEASE_DISCARD : RELEASE_KEEP);
+        const int n_right = p->has_draft ? trial_end(s, q, p->end) : 0;
+        if (n_right)
+            commit(s, p, n_right);
         seats_land(s, q);
     }
-    s->stats.total_computed_tokens += (uint64_t)(load.n_decodes + load.n_prompt_rows);
+    s->stats.total_computed_tokens += (uint64_t)(load.n_decodes + load.n_prompt_rows + load.n_draft_rows);
     return load;
 }
 
@@ -238,6 +290,9 @@ void scheduler_add_stats(const struct scheduler *s, struct engine_stats *stats)
     stats->total_received_tokens += own->total_received_tokens;
     stats->total_handovers += own->total_handovers;
     stats->total_handover_failures += own->total_handover_failures;
+    stats->total_drafted_tokens += own->total_drafted_tokens;
+    for (size_t i = 0; i < COUNT_OF(own->total_drafts); i++)
+        stats->total_drafts[i] += own->total_drafts[i];
     for (int lane = 0; lane < s->cache.pages.n_lanes; lane++) {
         stats->n_held_pages += s->cache.pages.lanes[lane].n_held;
         stats->n_cached_pages += s->cache.pages.lanes[lane].n_idle;

@@ -24,6 +24,7 @@ struct passenger {
     struct sequence *sequence; /* NULL ends a list */
     int n_rows, end;           /* the second is the position after them */
     int first_output, n_outputs;
+    bool decodes, has_draft;
 };
 
 struct scheduler {
@@ -39,6 +40,9 @@ struct scheduler {
     bool has_more;                /* to do at once, even if its last step was empty */
     struct passenger *passengers; /* a list for each flight */
     struct claim *claims;
+    struct draft_options drafts;
+    struct drafter *(*new_drafter)(int n_prompt);
+    struct id_list trial_ids; /* see trial_rows */
     struct sampling_scratch scratch;
     struct engine_stats stats; /* its totals, and its counts of sequences */
 };
@@ -64,10 +68,6 @@ struct tempo {
  * sequence waits: for a step in flight, the disk, a parcel or a picture. `flight` is below the number of
  * stages. */
 void scheduler_plan(struct scheduler *s, struct step *step, int flight, struct tempo tempo);
-
-struct step_load {
-    int n_decodes, n_prompt_rows;
-};
 
 /* Takes the oldest flight's logits, or else its failure. */
 struct step_load scheduler_apply(struct scheduler *s, int flight, const float *logits,

@@ -40,7 +40,10 @@ static void unseat(struct scheduler *s, struct sequence *q, enum release how)
         cache_snapshot(&s->cache, &q->lease, SNAPSHOT_TIP);
     cache_release(&s->cache, &q->lease, how);
     supply_release(s, q);
-    q->stored_length = q->awaited_length = 0;
+    if (q->drafter)
+        q->drafter->free(q->drafter);
+    q->drafter = NULL;
+    q->stored_length = q->awaited_length = q->n_verified = 0;
     q->n_marks = 0;
     TAILQ_REMOVE(&s->running, q, link);
     s->stats.n_running--;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/cache/prefix_cache.h"
+#include "engine/draft/drafter.h"
 #include "engine/job.h"
 
 struct sequence {
@@ -37,8 +38,11 @@ struct sequence {
     int last_snapshot;
     struct encoding **encodings; /* a place for each picture */
     int first_held, end_held;
-    int n_in_flight; /* steps and parcels; it keeps its seat until they have landed */
-    int n_missed;    /* see struct claim */
+    int n_in_flight;         /* steps and parcels; it keeps its seat until they have landed */
+    int n_missed;            /* see struct claim */
+    struct drafter *drafter; /* from the first step that has room for a draft */
+    struct draft draft;      /* that is in flight */
+    int n_verified;          /* tokens that the last draft's step had right; the lease may have fewer */
 
     bool is_over;
     enum release release;

@@ -71,7 +71,8 @@ static void set_step_limits(struct budget *b, const struct model *m, struct budg
 {
     const size_t row_bytes = m->vocab_size * sizeof(float) * b->layout.pp * b->layout.dp;
     const int n_sequences = MIN(wishes.n_sequences, wishes.step_tokens);
-    const int n_outputs = MAX(n_sequences, MIN(wishes.step_tokens, (int)(LOGITS_BYTES / row_bytes)));
+    const int n_outputs =
+        MIN(wishes.step_tokens, MAX(n_sequences + wishes.drafts.n_tokens, (int)(LOGITS_BYTES / row_bytes)));
     const int64_t n_pages = (int64_t)n_sequences * CEIL_DIV(wishes.context_tokens, PAGE_TOKENS);
     b->step =
         (struct step_limits){wishes.step_tokens, n_sequences, n_outputs, (int32_t)MIN(n_pages, INT32_MAX)};
@@ -153,7 +154,9 @@ static uint64_t count_snapshots(const struct budget *b, const struct cache_room 
 {
     if (!b->slot_bytes)
         return 0;
-    const uint64_t each = wishes.keeps_prefixes ? SNAPSHOTS_PER_SEQUENCE : SNAPSHOTS_OF_ONE_CHAT;
+    const uint64_t for_draft = wishes.drafts.n_tokens > 0; /* which borrows a slot for its step */
+    const uint64_t each =
+        (wishes.keeps_prefixes ? SNAPSHOTS_PER_SEQUENCE : SNAPSHOTS_OF_ONE_CHAT) + for_draft;
     const uint64_t wanted =
         wishes.snapshot_bytes ? wishes.snapshot_bytes / b->slot_bytes : each * b->step.n_sequences;
     const uint64_t most = affordable(b, rooms, COST_SNAPSHOT, wishes.snapshot_bytes ? 3 : 1);
@@ -185,15 +188,18 @@ void budget_divide(struct budget *b, struct cache_room *rooms, struct budget_wis
     b->context_tokens = MIN(wishes.context_tokens, (n_pages - 1) * round_tokens);
 }
 
-/* The driver has the records of every group's pages, and the counts of each sequence's sampler. */
-static struct cache_room cache_costs(const struct model *m, const struct device *device)
+/* The driver has the records of every group's pages, and each sequence's sampler and drafter. */
+static struct cache_room cache_costs(const struct budget *b, const struct model *m,
+                                     const struct device *device)
 {
     const uint64_t n_groups = m->place.rank == 0 && !device->memory_bytes ? (uint64_t)m->layout.dp : 0;
     struct cache_room room = {0};
     room.costs[COST_PAGE] =
         budget_page_bytes(m, device, &m->place) + n_groups * m->layout.cp * PAGE_RECORD_BYTES;
     room.costs[COST_SNAPSHOT] = budget_slot_bytes(m, &m->place);
-    room.costs[COST_SEQUENCE] = room.costs[COST_SNAPSHOT] + n_groups * m->vocab_size * sizeof(int32_t);
+    room.costs[COST_SEQUENCE] =
+        room.costs[COST_SNAPSHOT] +
+        n_groups * (m->vocab_size * sizeof(int32_t) + (b->drafts.n_tokens ? DRAFTER_BYTES : 0));
     return room;
 }
 
@@ -213,7 +219,7 @@ static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, st
         model_take_place(m, rank);
         const struct rank_needs needs = budget_measure(b, m, device);
         struct cache_room *room = &rooms[rank];
-        *room = cache_costs(m, device);
+        *room = cache_costs(b, m, device);
         const uint64_t besides = wishes.reserved_bytes +
                                  (rank || device->memory_bytes ? 0 : wishes.driver_bytes) +
                                  needs.working_bytes;
@@ -260,6 +266,7 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
                  struct budget_wishes wishes, struct error *err)
 {
     *out = (struct budget){.layout = m->layout,
+                           .drafts = wishes.drafts,
                            .page_bytes = budget_page_bytes(m, device, NULL),
                            .slot_bytes = budget_slot_bytes(m, NULL)};
     if (wishes.uses_disk || wishes.hands_over)

@@ -26,6 +26,13 @@ enum { MAX_PASS_TILES = 32 };
 /* Of the lists that describe a pass. */
 size_t pass_input_bytes(struct pass_limits limits, const struct vision *v);
 
+enum { MAX_DRAFT_TOKENS = 32, DRAFTER_BYTES = 260 << 10 /* for each sequence */ };
+
+struct draft_options {
+    int n_tokens; /* the most in one draft; 0 for no drafts */
+    bool always;  /* even where they are not expected to pay */
+};
+
 struct budget_wishes {
     uint64_t memory_bytes;   /* for everything, on each rank */
     uint64_t reserved_bytes; /* of that, on each, for what is not the model's */
@@ -39,6 +46,7 @@ struct budget_wishes {
     int picture_patches;     /* at most, in one picture */
     int cache_tokens;        /* at most, in all pages; 0 for no wish */
     uint64_t snapshot_bytes; /* likewise, in the slots beyond one for each sequence */
+    struct draft_options drafts;
 };
 
 /* The most that the engine's own records take, for each page. */
@@ -54,6 +62,7 @@ struct rank_needs {
 struct budget {
     struct layout layout;
     struct step_limits step;
+    struct draft_options drafts;
     struct rank_needs fullest;
     uint64_t transfer_bytes;         /* of one batch on its way to or from the disk, or another engine */
     uint64_t disk_batch_bytes;       /* that, or 0 without a disk */

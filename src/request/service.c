@@ -47,6 +47,10 @@ struct service_options service_options_read(const struct json_fields *f)
     o.image_bytes = json_field_size(f, "image_memory", 0);
     o.context_tokens = (int)json_field_int(f, "max_context", 0, 1, INT32_MAX);
     o.step_tokens = (int)json_field_int(f, "chunk", DEFAULT_STEP_TOKENS, 1, MAX_STEP_TOKENS);
+    o.drafts.n_tokens = (int)json_field_int(f, "draft", 0, 0, MAX_DRAFT_TOKENS);
+    o.drafts.always = json_field_bool(f, "draft_always", false);
+    if (o.drafts.always && !o.drafts.n_tokens)
+        json_field_fail(f, "draft_always", "needs --draft");
     return o;
 }
 
@@ -159,7 +163,8 @@ static bool plan_memory(struct service *s, const struct service_options *o, uint
                                          .uses_disk = o->engine.cache_dir != NULL,
                                          .hands_over = o->engine.hands_over,
                                          .cache_tokens = o->cache_tokens,
-                                         .snapshot_bytes = o->snapshot_bytes};
+                                         .snapshot_bytes = o->snapshot_bytes,
+                                         .drafts = o->drafts};
     return plan_with_images(s, o, wishes, is_hosts ? s->memory_bytes : spare, err);
 }
 

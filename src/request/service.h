@@ -25,6 +25,7 @@ struct service_options {
     int cache_tokens;        /* in all pages together; 0 leaves it to the budget */
     uint64_t snapshot_bytes; /* likewise */
     uint64_t caller_bytes;   /* of the memory, kept for the caller's own use */
+    struct draft_options drafts;
     struct engine_options engine;
 };
 

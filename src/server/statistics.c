@@ -75,6 +75,23 @@ static void write_totals(struct buffer *out, const struct engine_stats *e)
         metrics_counter(out, totals[i].name, totals[i].help, (double)totals[i].value);
 }
 
+static void write_drafts(struct buffer *out, const struct engine_stats *e, int most_tokens)
+{
+    static const char name[] = "cairn_drafts_total";
+    uint64_t n_accepted = 0;
+    metrics_family(out, name, "counter", "Drafts, by how many of their tokens were accepted.");
+    for (int n = 0; n <= most_tokens; n++) {
+        char label[16];
+        snprintf(label, sizeof label, "%d", n);
+        metrics_sample(out, name, (const char *const[]){"accepted", label, NULL}, (double)e->total_drafts[n]);
+        n_accepted += e->total_drafts[n] * (uint64_t)n;
+    }
+    metrics_counter(out, "cairn_drafted_tokens_total", "Tokens that drafts proposed and steps tried.",
+                    (double)e->total_drafted_tokens);
+    metrics_counter(out, "cairn_accepted_tokens_total", "Drafted tokens that were right.",
+                    (double)n_accepted);
+}
+
 static void write_use(struct buffer *out, const char *name, const char *help, double held, double cached)
 {
     metrics_family(out, name, "gauge", help);
@@ -87,6 +104,7 @@ static void write_service(struct buffer *out, const struct service *s)
     const struct engine_stats e = engine_stats(s->engine);
     const struct capacity c = capacity_of(&s->budget);
     write_totals(out, &e);
+    write_drafts(out, &e, s->budget.drafts.n_tokens);
     metrics_gauge(out, "cairn_sequences_running", "Sequences in the batch.", e.n_running);
     metrics_gauge(out, "cairn_sequences_waiting", "Sequences in the queue.", e.n_waiting);
     metrics_gauge(out, "cairn_sequences_limit", "Sequences that can run at once.", c.n_sequences);

@@ -234,13 +234,11 @@ static void stop_reading(struct lease *lease)
     lease->source = NULL;
 }
 
-bool cache_take_slot(struct prefix_cache *c, struct lease *lease)
+static struct snapshot *take_slot(struct prefix_cache *c, struct lease *lease)
 {
-    if (lease->own || !cache_has_state(c))
-        return true;
     struct snapshot *s = slot_choose(&c->slots, lease->source);
     if (!s)
-        return false;
+        return NULL;
     if (s->block) {
         save_snapshot(c, s);
         snapshot_drop(&c->slots, s);
@@ -248,8 +246,32 @@ bool cache_take_slot(struct prefix_cache *c, struct lease *lease)
     if (s == lease->source)
         stop_reading(lease);
     *s = (struct snapshot){.use = SLOT_OWNED};
-    lease->own = s;
-    return true;
+    return s;
+}
+
+bool cache_take_slot(struct prefix_cache *c, struct lease *lease)
+{
+    if (!lease->own && cache_has_state(c))
+        lease->own = take_slot(c, lease);
+    return lease->own || !cache_has_state(c);
+}
+
+bool cache_begin_trial(struct prefix_cache *c, struct lease *lease)
+{
+    if (lease->source || !cache_has_state(c))
+        return true;
+    lease->trial = take_slot(c, lease);
+    return lease->trial != NULL;
+}
+
+void cache_end_trial(struct lease *lease, bool keeps_state)
+{
+    if (!lease->trial)
+        return;
+    (keeps_state ? lease->own : lease->trial)->use = SLOT_FREE;
+    if (keeps_state)
+        lease->own = lease->trial;
+    lease->trial = NULL;
 }
 
 static void stop_sharing(struct prefix_cache *c, struct lease *lease)

@@ -39,6 +39,7 @@ struct lease {
     struct block *shared; /* has the rows of the last, part-filled page, which the next step must copy */
     /* The state is in `source` if there is one, and else in `own`. The next step writes `own`. */
     struct snapshot *source, *own;
+    struct snapshot *trial; /* if there is one, the step writes it in place of `own` */
 };
 
 void cache_init(struct prefix_cache *c, int n_pages, int n_lanes, int n_slots);
@@ -77,6 +78,13 @@ void cache_reserve(struct prefix_cache *c, struct lease *lease, int n_tokens);
 
 /* Finds a slot for the next step to write. Fails only while other sequences read all the snapshots. */
 bool cache_take_slot(struct prefix_cache *c, struct lease *lease);
+
+/* After cache_take_slot: sees to it that the next step leaves the present state as it is. Fails if there is
+ * no slot for that. */
+bool cache_begin_trial(struct prefix_cache *c, struct lease *lease);
+
+/* Once that step has run. If its state is kept, all its rows must be committed; and otherwise none. */
+void cache_end_trial(struct lease *lease, bool keeps_state);
 
 /* Records that the first `n_tokens` of `ids` are now computed. */
 void cache_commit(struct prefix_cache *c, struct lease *lease, const int32_t *ids, int n_tokens);

@@ -12,7 +12,7 @@ static void decodes_go_first_then_the_oldest_prompt_then_the_shortest(void **sta
                              {1, 1, true, 0, 0},
                              {30, 30, false, 0, 0}};
     policy_share_rows(claims, COUNT_OF(claims), policy_micro_batch(201, 1, 0, 0),
-                      (struct pace){0.01, 0.0001});
+                      (struct pace){0.01, 0.0001, 0});
     const int expected[] = {50, 0, 120, 1, 30};
     for (size_t i = 0; i < COUNT_OF(claims); i++)
         assert_int_equal(claims[i].n_rows, expected[i]);
@@ -114,7 +114,7 @@ static void a_prompt_is_paced_for_decodes_in_other_groups(void **state)
     struct claim prompt = {.most_rows = 5000, .rows_to_go = 5000};
     struct step_room room = policy_micro_batch(512, 1, 0, 0);
     room.holds_up_decodes = true;
-    policy_share_rows(&prompt, 1, room, (struct pace){0.01, 0.002});
+    policy_share_rows(&prompt, 1, room, (struct pace){0.01, 0.002, 0});
     assert_int_equal(prompt.n_rows, 100);
 }
 

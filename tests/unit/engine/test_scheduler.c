@@ -171,10 +171,9 @@ static struct budget with_ranks(struct budget b, int n_stages, int n_lanes)
     return b;
 }
 
-static void check_random_traffic(int n_stages, int n_lanes)
+static void check_random_traffic(int n_stages, int n_lanes, int draft_tokens)
 {
-    uint64_t n_preemptions = 0;
-    uint64_t n_cached = 0;
+    struct engine_stats sum = {0};
     for (uint64_t seed = 0; seed < 200; seed++) {
         struct random r = {seed << 32};
         const int n_seats = 1 + random_below(&r, 6);
@@ -182,6 +181,8 @@ static void check_random_traffic(int n_stages, int n_lanes)
         const int n_slots = seed % 3 ? n_seats + random_below(&r, 3) * random_below(&r, 6) : 0;
         struct simulation *sim = simulation_new(with_ranks(
             toy_budget(n_seats, n_pages, n_slots, n_seats + random_below(&r, 130)), n_stages, n_lanes));
+        sim->scheduler.drafts = (struct draft_options){draft_tokens, .always = seed % 4 > 0};
+        sim->scheduler.new_drafter = toy_drafter_new;
         struct toy_job *jobs[40];
         for (int i = 0; i < (int)COUNT_OF(jobs); i++) {
             jobs[i] = submit_related(
@@ -192,25 +193,33 @@ static void check_random_traffic(int n_stages, int n_lanes)
                 jobs[i - random_below(&r, MIN(i + 1, 4))]->job.cancelled = true;
         }
         simulation_drain(sim);
-        n_preemptions += sim->scheduler.stats.total_preemptions;
-        n_cached += sim->scheduler.stats.total_cached_tokens;
+        scheduler_add_stats(&sim->scheduler, &sum);
         finish_all(sim, jobs, COUNT_OF(jobs));
     }
-    assert_true(n_preemptions > 100 && n_cached > 100000);
+    assert_true(sum.total_preemptions > 100 && sum.total_cached_tokens > 100000);
+    for (int n_accepted = 0; draft_tokens && n_accepted <= draft_tokens; n_accepted++)
+        assert_true(sum.total_drafts[n_accepted] > 1000);
 }
 
 static void any_traffic_ends_rightly_on_any_pool(void **state)
 {
     (void)state;
-    check_random_traffic(1, 1);
+    check_random_traffic(1, 1, 0);
 }
 
 static void and_with_steps_in_flight_and_pages_in_lanes(void **state)
 {
     (void)state;
-    check_random_traffic(4, 1);
-    check_random_traffic(1, 3);
-    check_random_traffic(2, 2);
+    check_random_traffic(4, 1, 0);
+    check_random_traffic(1, 3, 0);
+    check_random_traffic(2, 2, 0);
+}
+
+static void and_with_drafts_of_which_any_part_is_right(void **state)
+{
+    (void)state;
+    check_random_traffic(1, 1, 7);
+    check_random_traffic(3, 2, 4);
 }
 
 static void one_prompt_fills_a_pipeline(void **state)
@@ -271,6 +280,7 @@ int main(void)
         cmocka_unit_test(a_nan_fails_only_its_own_sequence_and_leaves_nothing_behind),
         cmocka_unit_test(any_traffic_ends_rightly_on_any_pool),
         cmocka_unit_test(and_with_steps_in_flight_and_pages_in_lanes),
+        cmocka_unit_test(and_with_drafts_of_which_any_part_is_right),
         cmocka_unit_test(one_prompt_fills_a_pipeline),
         cmocka_unit_test(decodes_are_spread_over_the_stages_and_none_is_left_out),
         cmocka_unit_test(nor_if_steps_land_before_the_pipeline_is_full),

@@ -24,6 +24,35 @@ void toy_add_random(struct id_list *ids, int n, struct random *random)
         id_list_add(ids, random_below(random, TOY_POISON));
 }
 
+static void propose(struct drafter *d, const int32_t *ids, int n_ids, int most, struct draft *out)
+{
+    (void)d;
+    uint32_t hash = EMPTY_HASH;
+    for (int i = 0; i < n_ids; i++)
+        hash = hash_on(hash, ids[i]);
+    struct random r = {hash};
+    out->n_tokens = random_below(&r, 4) ? most : random_below(&r, most);
+    const int n_right = random_below(&r, most + 2);
+    for (int i = 0; i < out->n_tokens; i++) {
+        out->ids[i] = (next_token(hash) + (i == n_right)) % TOY_VOCAB;
+        out->chances[i] = 0.9F;
+        hash = hash_on(hash, out->ids[i]);
+    }
+}
+
+static void free_drafter(struct drafter *d)
+{
+    free(d);
+}
+
+struct drafter *toy_drafter_new(int n_prompt)
+{
+    (void)n_prompt;
+    struct drafter *d = xmalloc(sizeof *d);
+    *d = (struct drafter){propose, free_drafter};
+    return d;
+}
+
 struct budget toy_budget(int n_seats, int n_pages, int n_slots, int step_rows)
 {
     return (struct budget){.layout = ONE_RANK,
@@ -231,8 +260,8 @@ static void land_oldest(struct simulation *sim)
 {
     const int flight = sim->oldest_flight;
     const struct step_load load = scheduler_apply(&sim->scheduler, flight, logits_of(sim, flight), NULL);
-    sim->pace = pace_after_step(sim->pace, load.n_decodes, load.n_prompt_rows,
-                                0.02 + 0.001 * (load.n_decodes + load.n_prompt_rows));
+    sim->pace = pace_after_load(sim->pace, load,
+                                0.02 + 0.001 * (load.n_decodes + load.n_prompt_rows + load.n_draft_rows));
     sim->oldest_flight = (flight + 1) % sim->budget.layout.pp;
     sim->n_flying--;
 }

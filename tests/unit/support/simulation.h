@@ -57,4 +57,7 @@ void simulation_drain(struct simulation *sim);
 /* Runs one job to its end, and returns its cached tokens. */
 int simulation_cached(struct simulation *sim, const int32_t *ids, size_t n, int max_tokens);
 
+/* A drafter that knows the toy's replies, and spoils most drafts at some place, at times with poison. */
+struct drafter *toy_drafter_new(int n_prompt);
+
 void toy_add_random(struct id_list *ids, int n, struct random *random);
