@@ -5,15 +5,13 @@ the tokens after the first. It is the median of the rounds, and a ratio the medi
 """
 
 import argparse
-import json
 import time
-from contextlib import ExitStack, closing
-from http.client import HTTPConnection
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 from compare import BUILD, cpu_name, figure, model_folder
-from load_clients import HOST, TIMEOUT_S, serving
+from load_clients import serving, stream
 
 PASSAGE = (
     "The path leaves the village behind the mill and climbs through beech woods for an hour. Above the "
@@ -35,21 +33,10 @@ FIELDS = {"Copying a passage": {}, "Free text": {"frequency_penalty": 0.5}}
 def generate(port: int, work: str, n_tokens: int) -> tuple[str, float]:
     """Returns the reply, and its tokens a second."""
     request = {"prompt": PROMPTS[work], "max_tokens": n_tokens, "temperature": 0, **FIELDS[work]}
-    body = json.dumps(request | {"ignore_eos": True, "stream": True})
     text, times = "", []
-    with closing(HTTPConnection(HOST, port, timeout=TIMEOUT_S)) as connection:
-        connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
-        response = connection.getresponse()
-        if response.status != 200:
-            raise SystemExit(f"the server answered {response.status}: {response.read()!r}")
-        for line in response:
-            if not line.startswith(b"data: {"):
-                continue
-            chunk = json.loads(line.removeprefix(b"data: "))
-            if "error" in chunk:
-                raise SystemExit(f"a reply failed: {chunk['error']}")
-            text += "".join(choice["text"] for choice in chunk["choices"])
-            times.append(time.perf_counter())
+    for chunk in stream(port, request | {"ignore_eos": True}):
+        text += "".join(choice["text"] for choice in chunk["choices"])
+        times.append(time.perf_counter())
     return text, (n_tokens - 1) / (times[-1] - times[0])
 
 

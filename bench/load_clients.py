@@ -61,17 +61,11 @@ def serving(command: Sequence[object], ready_path: str, log: Path) -> Iterator[i
         process.wait()
 
 
-def complete(port: int, prompt: list[int], n_tokens: int) -> float:
-    """Streams one reply and returns the seconds to its first text. Fails unless all the work was done."""
-    request = {"model": "smollm2", "prompt": prompt, "max_tokens": n_tokens, "temperature": 0}
-    request |= {"ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
-    first_token_s = None
-    usage: dict[str, Any] = {}
-    began = time.perf_counter()
+def stream(port: int, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the chunks of a completion as they come."""
+    body = json.dumps(request | {"stream": True})
     with closing(HTTPConnection(HOST, port, timeout=TIMEOUT_S)) as connection:
-        connection.request(
-            "POST", "/v1/completions", json.dumps(request), {"Content-Type": "application/json"}
-        )
+        connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
         response = connection.getresponse()
         if response.status != 200:
             raise SystemExit(f"the server answered {response.status}: {response.read()!r}")
@@ -81,9 +75,20 @@ def complete(port: int, prompt: list[int], n_tokens: int) -> float:
             chunk = json.loads(line.removeprefix(b"data: "))
             if "error" in chunk:
                 raise SystemExit(f"a reply failed: {chunk['error']}")
-            if first_token_s is None and any(choice["text"] for choice in chunk["choices"]):
-                first_token_s = time.perf_counter() - began
-            usage = chunk.get("usage") or usage
+            yield chunk
+
+
+def complete(port: int, prompt: list[int], n_tokens: int) -> float:
+    """Streams one reply and returns the seconds to its first text. Fails unless all the work was done."""
+    request = {"model": "smollm2", "prompt": prompt, "max_tokens": n_tokens, "temperature": 0}
+    request |= {"ignore_eos": True, "stream_options": {"include_usage": True}}
+    first_token_s = None
+    usage: dict[str, Any] = {}
+    began = time.perf_counter()
+    for chunk in stream(port, request):
+        if first_token_s is None and any(choice["text"] for choice in chunk["choices"]):
+            first_token_s = time.perf_counter() - began
+        usage = chunk.get("usage") or usage
     cached = usage.get("prompt_tokens_details", {}).get("cached_tokens")
     done = (usage.get("prompt_tokens"), cached, usage.get("completion_tokens"))
     if first_token_s is None or done != (len(prompt), 0, n_tokens):
