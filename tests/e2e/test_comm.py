@@ -20,6 +20,8 @@ from support.server import TIMEOUT, wait_for
 HOST = socket.gethostname()[:63]
 ERR_CORRUPT, ERR_IO = 4, 9
 SHORT_S, NEVER_S = 1.5, 1000  # timeouts: a fault that needs none must be found without one
+# When a rank dies mpirun closes the driver's input, so one that is still reading may leave before it hears.
+AWAIT_FAILURE = "await 1000"
 ONE_EXCHANGE = "start\nall exchange 1000\nawait 2\n"
 
 both_ways = pytest.mark.parametrize("launch", LAUNCHES)
@@ -82,7 +84,8 @@ class Driver:
     def fails(self, rank, cause, code=ERR_IO):
         line = self.hear()
         assert re.fullmatch(f"failure {code} rank {rank} on {re.escape(HOST)}: .*{cause}.*", line), self.log()
-        self.tell("await 1000")
+        with contextlib.suppress(BrokenPipeError):
+            self.tell(AWAIT_FAILURE)
         assert self.end() != 0
         assert self.rest == ""
 
@@ -344,7 +347,7 @@ def test_a_failed_rank_gives_its_own_error(drive, launch, rank):
 @pytest.mark.parametrize(("order", "cause"), [("exit 0", "has died"), ("return", "before it was dismissed")])
 def test_a_rank_that_leaves_is_named(drive, launch, order, cause):
     driver = drive(launch, 3).start()
-    driver.tell(f"2 {order}")
+    driver.tell(f"2 {order}\n{AWAIT_FAILURE}")
     driver.fails(2, cause)
 
 
@@ -352,7 +355,7 @@ def test_a_rank_that_leaves_is_named(drive, launch, order, cause):
 def test_a_killed_rank_is_named_and_not_those_that_wait_for_it(drive, launch):
     driver = drive(launch, 4).start()
     driver.tell("0 exchange 900000", "1 exchange 900000", "3 exchange 900000")
-    driver.ask("status 0")
+    driver.ask(f"status 0\n{AWAIT_FAILURE}")
     os.kill(driver.pids[2], signal.SIGKILL)
     driver.fails(2, rf"\(pid {driver.pids[2]}\) has died")
     if launch == "self":
@@ -460,7 +463,7 @@ def test_a_rank_that_does_not_leave_mpi_init(drive, job, sign, cause):
 
 def test_a_failure_before_the_start_is_logged(drive, job):
     driver = drive("mpirun", 3)
-    driver.ask("survey")
+    driver.ask(f"survey\n{AWAIT_FAILURE}")
     os.kill(job.rank(2), signal.SIGKILL)
     assert driver.process.wait(TIMEOUT) != 0
     assert f"cairn: rank 2 on {HOST}: its process" in driver.log()
