@@ -84,7 +84,8 @@ static bool print_launches(struct model *m, const struct device *device, const s
     return ok;
 }
 
-static bool print_counts(struct model *m, const struct device *device, int context, int most_ranks, struct error *err)
+static bool print_counts(struct model *m, const struct device *device, int context, int most_ranks,
+                         struct error *err)
 {
     const struct budget_wishes wishes = {
         .memory_bytes = MEMORY_BYTES, .context_tokens = context + 1, .step_tokens = CHUNK, .n_sequences = 1};

@@ -52,8 +52,8 @@ void npu_op_norm(struct npu_call *c, const void *record)
 
 /* Puts the updated sum last among the candidates, [candidates, rows, width], and returns their scores. With
  * the query as its gain, a candidate's RMS norm sums to its score. */
-static struct view score_candidates(struct npu_call *c, const struct residual_mix_op *op, struct view candidates,
-                                    int64_t first_row)
+static struct view score_candidates(struct npu_call *c, const struct residual_mix_op *op,
+                                    struct view candidates, int64_t first_row)
 {
     const int64_t n_banked = candidates.dims[0] - 1;
     const int64_t n = candidates.dims[1];
