@@ -5,7 +5,7 @@
 #   make test     unit tests, end-to-end tests, and the Arm kernels under qemu
 #   make lint     formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
 #   make format   rewrite the sources in the project's layout
-#   make bench    cairn beside llama.cpp; BENCH_FLAGS go to bench/compare.py
+#   make bench    the speed table, cairn beside its peers; BENCH_FLAGS go to bench/compare.py
 #   make clean    remove build/
 
 # WERROR=ON makes warnings errors; build/ remembers the last choice.

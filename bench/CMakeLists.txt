@@ -6,7 +6,9 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 
-add_executable(roofline roofline.c)
+# It shares cairn's instruction loops and its choice of a kernel path.
+add_executable(roofline roofline.c ../src/kernels/peak.c ../src/kernels/cpu.c
+    ../src/base/alloc.c ../src/base/buffer.c ../src/base/error.c)
 target_compile_definitions(roofline PRIVATE _GNU_SOURCE)
 target_compile_options(roofline PRIVATE -O2 -march=native -Wall -Wextra)
 target_include_directories(roofline PRIVATE ../src)

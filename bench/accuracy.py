@@ -27,10 +27,14 @@ def ids_flag(ids: list[int]) -> list[str]:
     return ["--ids", ",".join(map(str, ids))]
 
 
-def errors(cases: list[Case], score: Callable[[list[int]], dict[str, Any]]) -> list[float]:
-    """The absolute error of every token's log-probability. `score` gives the JSON of `cairn score`."""
+def errors_of(cases: list[Case], scores: list[dict[str, Any]]) -> list[float]:
+    """The absolute error of every token's log-probability. Each case has the JSON of `cairn score`."""
     return [
         abs(got - want)
-        for case in cases
-        for got, want in zip(score(case["ids"])["prompt_logprobs"], case["prompt_logprobs"], strict=True)
+        for case, score in zip(cases, scores, strict=True)
+        for got, want in zip(score["prompt_logprobs"], case["prompt_logprobs"], strict=True)
     ]
+
+
+def errors(cases: list[Case], score: Callable[[list[int]], dict[str, Any]]) -> list[float]:
+    return errors_of(cases, [score(case["ids"]) for case in cases])

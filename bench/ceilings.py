@@ -1,39 +1,66 @@
-"""The rates that this machine's memory and arithmetic allow a model. Attention is counted as free."""
+"""What a step must read and multiply, and the share of this machine's ceilings that a rate amounts to.
 
+Only weights count. Attention, the cache and the recurrent state are taken as free, which lowers a share.
+"""
+
+import re
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from checkpoint_files import read_tensors, read_text_config
 
-Q8_BYTES = 34 / 32  # a byte for each weight, and a 16-bit scale for each 32
+BF16_BITS, Q8_BITS, MXFP4_BITS = 12, 8.5, 4.25  # twelve bits can hold a BF16 weight without loss
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
-def ceilings(folder: Path, quantize: str, roofline: dict[str, float]) -> dict[str, float | None]:
-    """Tokens a second; None where `roofline` has no figure for the arithmetic that it would take.
+@dataclass
+class Cost:
+    """Of one token. A multiply-add is two operations."""
 
-    Decode reads every active weight once a token. Prefill multiplies by each but the head's, at the
-    int8 rate for quantised weights, and at half of it for those of 16 bits.
+    read_bytes: float = 0
+    operations_16: float = 0  # on weights of 16 bits
+    operations_8: float = 0  # on q8 and MXFP4 weights
+
+
+def step_cost(folder: Path, quantize: str, n_rows: int, n_outputs: int) -> Cost:
+    """For each token of a step of `n_rows`, of which `n_outputs` give logits.
+
+    The head and the last layer's feed-forward see only those. Experts are taken to be chosen evenly.
+    Under q8 every matrix counts as q8, though cairn leaves a few small ones as they are.
     """
     text, tensors = read_text_config(folder), read_tensors(folder)
     tensors.setdefault(HEAD, tensors[EMBEDDING])
     del tensors[EMBEDDING]
+    ending = re.compile(rf"lm_head|model\.layers\.{text['num_hidden_layers'] - 1}\.(mlp|block_sparse_moe)\.")
 
-    size_bytes = float_weights = integer_weights = 0.0
+    cost = Cost()
     for name, array in tensors.items():
-        share = text["num_experts_per_token"] / text["num_experts"] if ".experts." in name else 1
-        narrowed = quantize == "q8" and array.ndim == 2 and array.itemsize == 2
-        size_bytes += share * (array.size * Q8_BYTES if narrowed else array.nbytes)
-        if name.endswith("weight_packed"):
-            integer_weights += share * array.size * 2
-        elif name == HEAD or array.dtype == np.uint8 or array.ndim != 2:
+        is_matrix = array.ndim == 2 and len(array) > 1 and not name.endswith("weight_scale")
+        if not is_matrix or not name.startswith(("model.", HEAD)):
             continue
-        elif narrowed:
-            integer_weights += share * array.size
+        rows = n_outputs if ending.match(name) else n_rows
+        chance = text["num_experts_per_token"] / text["num_experts"] if ".experts." in name else 1
+        is_mxfp4 = name.endswith("weight_packed")
+        n_weights = array.size * (2 if is_mxfp4 else 1)
+        bits = MXFP4_BITS if is_mxfp4 else Q8_BITS if quantize == "q8" else BF16_BITS
+        cost.read_bytes += (1 - (1 - chance) ** rows) * n_weights * bits / 8 / n_rows
+        operations = 2 * n_weights * chance * rows / n_rows
+        if bits == BF16_BITS:
+            cost.operations_16 += operations
         else:
-            float_weights += share * array.size
+            cost.operations_8 += operations
+    return cost
 
-    int8_rate = roofline.get("int8_gops")
-    prefill = 1e9 * int8_rate / (4 * float_weights + 2 * integer_weights) if int8_rate else None
-    return {"prefill": prefill, "decode": 1e9 * roofline["read_gb_s"] / size_bytes}
+
+def matrix_peaks(roofline: dict[str, float]) -> tuple[float, float]:
+    """Billions of operations a second on weights of 16 bits, and of 8. A weight can always be widened."""
+    peak_16 = max(roofline.get(name, 0) for name in ("f32_gflops", "bf16_gflops", "int16_gops"))
+    return peak_16, max(peak_16, roofline.get("int8_gops", 0))
+
+
+def shares(tokens_per_s: float, cost: Cost, roofline: dict[str, float]) -> dict[str, float]:
+    peak_16, peak_8 = matrix_peaks(roofline)
+    return {
+        "peak": tokens_per_s * (cost.operations_16 / peak_16 + cost.operations_8 / peak_8) / 1e9,
+        "bandwidth": tokens_per_s * cost.read_bytes / roofline["read_gb_s"] / 1e9,
+    }

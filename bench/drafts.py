@@ -6,13 +6,15 @@ the tokens after the first. It is the median of the rounds, and a ratio the medi
 
 import argparse
 import time
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from statistics import median
 
-from compare import BUILD, cpu_name, figure, model_folder
+from harness import count, cpu_name, figure, in_turn, make_parser, median_ratio, model_folder, table
 from load_clients import serving, stream
+from rows import WORKS
 
+DRAFT, REPLY = 15, 128  # tokens
 PASSAGE = (
     "The path leaves the village behind the mill and climbs through beech woods for an hour. Above the "
     "trees it crosses a bog on planks, several of which have rotted, and then fades among boulders. From "
@@ -23,11 +25,11 @@ PASSAGE = (
     "leaving, and to wedge the door against the goats."
 )
 PROMPTS = {
-    "Copying a passage": f"Original:\n{PASSAGE}\n\nExact copy:\nThe path leaves the village",
-    "Free text": "The history of the bicycle begins in",
+    "copy": f"Original:\n{PASSAGE}\n\nExact copy:\nThe path leaves the village",
+    "free": "The history of the bicycle begins in",
 }
 # Left to itself, so small a model soon repeats whole sentences, which is copying too.
-FIELDS = {"Copying a passage": {}, "Free text": {"frequency_penalty": 0.5}}
+FIELDS = {"copy": {}, "free": {"frequency_penalty": 0.5}}
 
 
 def generate(port: int, work: str, n_tokens: int) -> tuple[str, float]:
@@ -40,48 +42,52 @@ def generate(port: int, work: str, n_tokens: int) -> tuple[str, float]:
     return text, (n_tokens - 1) / (times[-1] - times[0])
 
 
-def measure(ports: list[int], work: str, options: argparse.Namespace) -> list[str]:
+@contextmanager
+def servers(
+    cairn: list[object], quantize: str, draft: int, options: argparse.Namespace
+) -> Iterator[list[int]]:
+    """Gives the ports of a server without drafts, and of one with."""
+    serve = [*cairn, "serve", model_folder("smollm2", options)]
+    serve += ["--threads", options.threads, "--quantize", quantize]
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(serving([*serve, "--draft", n], "/ready", options.work / f"draft-{n}.log"))
+            for n in (0, draft)
+        ]
+
+
+def measure(ports: list[int], work: str, n_tokens: int, n_rounds: int) -> list[list[float]]:
+    """Each server's rate in each round."""
     rates: dict[int, list[float]] = {port: [] for port in ports}
     replies = set()
-    for number in range(options.rounds):
-        for port in ports[::-1] if number % 2 else ports:
-            text, rate = generate(port, work, options.generate)
+    for number in range(n_rounds):
+        for port in in_turn(ports, number):
+            text, rate = generate(port, work, n_tokens)
             replies.add(text)
             rates[port].append(rate)
     if len(replies) > 1:
         raise SystemExit(f"the replies differ: {replies}")
-    off, on = rates.values()
-    ratio = median(a / b for a, b in zip(on, off, strict=True))
-    return [work, figure(median(off)), figure(median(on)), f"{ratio:.2f}"]
+    return list(rates.values())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__, "threads", "work", "smollm2", "cairn")
     add = parser.add_argument
-    add("--draft", type=int, default=15, help="default: 15")
-    add("--generate", type=int, default=128, help="tokens in a reply (default: 128)")
+    add("--draft", type=count, default=DRAFT, help=f"default: {DRAFT}")
+    add("--generate", type=count, default=REPLY, help=f"tokens in a reply (default: {REPLY})")
     add("--quantize", default="none", help="default: none")
-    add("--threads", type=int, default=2, help="default: 2")
-    add("--rounds", type=int, default=5, help="default: 5")
-    add("--work", type=Path, default=BUILD / "bench/work", help="default: build/bench/work")
-    add("--smollm2", type=Path, help="the folder of SmolLM2 (default: `cairn pull` fetches it)")
-    add("--cairn", type=Path, default=BUILD / "cairn", help="default: build/cairn")
+    add("--rounds", type=count, default=5, help="default: 5")
     options = parser.parse_args()
-    if options.rounds < 1 or options.generate < 2:
-        parser.error("it needs one round and two tokens at the least")
+    if options.generate < 2:
+        parser.error("a reply needs two tokens at the least")
     options.work.mkdir(parents=True, exist_ok=True)
-    serve = [options.cairn, "serve", model_folder("smollm2", options)]
-    serve += ["--threads", options.threads, "--quantize", options.quantize]
     lines = [["Work", "Off", "On", "Ratio"], ["---"] + ["---:"] * 3]
-    with ExitStack() as stack:
-        ports = [
-            stack.enter_context(serving([*serve, "--draft", n], "/ready", options.work / f"draft-{n}.log"))
-            for n in (0, options.draft)
-        ]
-        lines += [measure(ports, work, options) for work in PROMPTS]
-    print(f"{cpu_name()}, tokens a second:\n\n" + "\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+    with servers([options.cairn], options.quantize, options.draft, options) as ports:
+        for work in PROMPTS:
+            off, on = measure(ports, work, options.generate, options.rounds)
+            figures = [figure(median(off)), figure(median(on)), f"{median_ratio(on, off):.2f}"]
+            lines.append([WORKS[work].capitalize(), *figures])
+    print(f"{cpu_name()}, tokens a second:\n\n{table(lines)}")
 
 
 if __name__ == "__main__":

@@ -5,23 +5,24 @@
 
 Reads K3.1 and Llama checkpoints. The first call writes a GGUF copy under --work.
 Try a benchmark with and without --flash, and give the peer its better result.
+--each '[{"flash": true}, {"batch": 8}]' runs once with each set of options, on one load of the model.
 Needs the packages of scripts/requirements/bench.txt.
 """
 
 import argparse
-import hashlib
 import json
 import os
 import random
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
 import numpy as np
 
-from to_gguf import TYPES, convert
+from to_gguf import TYPES, cached_copy
 
 MATRIX_TYPES = {"none": TYPES.BF16, "q8": TYPES.Q8_0, "q4": TYPES.Q4_0}
 STEP_TOKENS = 512
@@ -30,12 +31,7 @@ Row = tuple[int, int, int, bool]  # token, position, sequence, and whether its l
 
 
 class Peer:
-    def __init__(self, path: Path, options: argparse.Namespace, n_tokens: int) -> None:
-        llama._logger.set_verbose(False)
-        llama.llama_backend_init()
-        self.model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
-        if not self.model:
-            raise SystemExit(f"llama.cpp cannot load {path}")
+    def __init__(self, model: Any, options: argparse.Namespace, n_tokens: int) -> None:
         settings = llama.llama_context_default_params()
         settings.n_seq_max, settings.n_ctx = options.batch, (n_tokens + 256) * options.batch
         settings.n_batch = settings.n_ubatch = STEP_TOKENS
@@ -43,9 +39,15 @@ class Peer:
         settings.flash_attn_type = int(options.flash)
         if options.precision == "exact":
             settings.type_k = settings.type_v = TYPES.F32
-        self.context = llama.llama_init_from_model(self.model, settings)
-        self.n_vocab = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.model))
+        self.context = llama.llama_init_from_model(model, settings)
+        if not self.context:
+            raise SystemExit("llama.cpp cannot make a context with these options")
+        self.n_vocab = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
         self.batch = llama.llama_batch_init(STEP_TOKENS, 0, 1)
+
+    def close(self) -> None:
+        llama.llama_batch_free(self.batch)
+        llama.llama_free(self.context)
 
     def step(self, rows: list[Row]) -> None:
         batch = self.batch
@@ -80,24 +82,25 @@ class Peer:
         return sequences * count / (time.perf_counter() - began) if count else None
 
 
-def bench(path: Path, options: argparse.Namespace) -> dict[str, Any]:
-    peer = Peer(path, options, options.depth + options.prompt + options.generate)
-    peer.rate(1, 0, 32, 32)
-    llama.llama_memory_clear(llama.llama_get_memory(peer.context), True)
-    peer.rate(options.batch, 0, options.depth, STEP_TOKENS)
-    return {
-        "prefill_tokens_per_s": peer.rate(options.batch, options.depth, options.prompt, STEP_TOKENS),
-        "decode_tokens_per_s": peer.rate(options.batch, options.depth + options.prompt, options.generate, 1),
-    }
+def bench(model: Any, options: argparse.Namespace, is_first: bool) -> dict[str, Any]:
+    depth, prompt, batch = options.depth, options.prompt, options.batch
+    with closing(Peer(model, options, depth + prompt + options.generate)) as peer:
+        peer.rate(1, 0, 32 if is_first else 2, 32)  # the first must bring every expert into memory
+        llama.llama_memory_clear(llama.llama_get_memory(peer.context), True)
+        peer.rate(batch, 0, depth, STEP_TOKENS)
+        return {
+            "prefill_tokens_per_s": peer.rate(batch, depth, prompt, STEP_TOKENS),
+            "decode_tokens_per_s": peer.rate(batch, depth + prompt, options.generate, 1),
+        }
 
 
-def score(path: Path, options: argparse.Namespace) -> dict[str, Any]:
-    ids = [int(id) for id in options.ids.split(",")]
-    peer, logprobs = Peer(path, options, len(ids)), []
-    for start in range(0, len(ids) - 1, STEP_TOKENS):
-        positions = range(start, min(start + STEP_TOKENS, len(ids) - 1))
-        peer.step([(ids[p], p, 0, True) for p in positions])
-        logprobs += [peer.logprob(p - start, ids[p + 1]) for p in positions]
+def score(model: Any, options: argparse.Namespace) -> dict[str, Any]:
+    ids, logprobs = [int(id) for id in options.ids.split(",")], []
+    with closing(Peer(model, options, len(ids))) as peer:
+        for start in range(0, len(ids) - 1, STEP_TOKENS):
+            positions = range(start, min(start + STEP_TOKENS, len(ids) - 1))
+            peer.step([(ids[p], p, 0, True) for p in positions])
+            logprobs += [peer.logprob(p - start, ids[p + 1]) for p in positions]
     return {"prompt_logprobs": logprobs, "perplexity": np.exp(-np.mean(logprobs))}
 
 
@@ -117,26 +120,30 @@ def parse_options() -> argparse.Namespace:
         help="exact: every weight and the cache in f32",
     )
     parser.add_argument("--flash", action="store_true", help="llama.cpp's fused attention")
+    parser.add_argument("--each", type=json.loads, metavar="JSON")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "llama-peer")
     parser.add_argument("--json", action="store_true", help="accepted; the output is always JSON")
     options = parser.parse_args()
-    if options.command == "score" and not options.ids:
+    if options.command == "score" and not options.ids and not options.each:
         parser.error("score needs --ids")
     return options
 
 
 def main() -> None:
     options = parse_options()
-    exact = options.precision == "exact"
-    matrix_type = TYPES.F32 if exact else MATRIX_TYPES[options.quantize]
-    config = options.folder.resolve() / "config.json"
-    key = hashlib.sha256(f"{config} {config.stat().st_mtime_ns}".encode()).hexdigest()[:12]
-    path = options.work / f"{key}-{matrix_type.name}.gguf"
-    if not path.exists():
-        options.work.mkdir(parents=True, exist_ok=True)
-        convert(options.folder, path, matrix_type, widen_experts=exact)
-    command = bench if options.command == "bench" else score
-    print(json.dumps(command(path, options) | {"gguf": str(path)}))
+    matrix_type = TYPES.F32 if options.precision == "exact" else MATRIX_TYPES[options.quantize]
+    path = cached_copy(options.folder, options.work, matrix_type, vocabulary=False)
+    llama._logger.set_verbose(False)
+    llama.llama_backend_init()
+    model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
+    if not model:
+        raise SystemExit(f"llama.cpp cannot load {path}")
+    answers: list[dict[str, Any]] = []
+    for changes in options.each or [{}]:
+        own = argparse.Namespace(**vars(options) | changes)
+        answers.append(bench(model, own, not answers) if options.command == "bench" else score(model, own))
+    about = {"gguf": str(path), "build": f"from llama-cpp-python {llama.__version__}"}
+    print(json.dumps(({"each": answers} if options.each else answers[0]) | about))
 
 
 if __name__ == "__main__":

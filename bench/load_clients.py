@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import time
@@ -53,7 +54,8 @@ def serving(command: Sequence[object], ready_path: str, log: Path) -> Iterator[i
         deadline = time.monotonic() + TIMEOUT_S
         while not is_ready(port, ready_path):
             if process.poll() is not None or time.monotonic() > deadline:
-                raise SystemExit(f"{words[0]} did not start:\n{log.read_text(errors='replace')[-2000:]}")
+                ending = log.read_text(errors="replace")[-2000:]
+                raise SystemExit(f"`{shlex.join(words)}` did not start:\n{ending}")
             time.sleep(0.05)
         yield port
     finally:

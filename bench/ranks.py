@@ -8,10 +8,20 @@ import argparse
 import json
 import os
 import sys
-from pathlib import Path
 from statistics import median
 
-from compare import BUILD, TOKENS, Record, cpu_name, figure, model_folder, run_json
+from harness import (
+    Record,
+    cpu_name,
+    figure,
+    in_turn,
+    make_parser,
+    median_ratio,
+    model_folder,
+    run_json,
+    table,
+)
+from rows import TOKENS
 
 FIGURES = ["prefill_tokens_per_s", "decode_tokens_per_s", "peak_memory_bytes"]
 
@@ -28,8 +38,7 @@ def measure(options: argparse.Namespace) -> dict[str, list[Record]]:
     entrants = [f"--threads {options.cores}", *(f"{layout} --threads 1" for layout in layouts)]
     runs: dict[str, list[Record]] = {flags: [] for flags in entrants}
     for number in range(options.rounds):
-        first = number % len(entrants)
-        for flags in entrants[first:] + entrants[:first]:
+        for flags in in_turn(entrants, number):
             print(f"round {number + 1}: {flags}", file=sys.stderr)
             runs[flags].append(run_json(options.cairn, "bench", folder, *counts, *flags.split(), "--json"))
     return runs
@@ -42,25 +51,19 @@ def markdown(runs: dict[str, list[Record]]) -> str:
         lines.append([f"`{flags}`"])
         for name in FIGURES:
             value = median(run[name] for run in own) / (1e9 if name.endswith("bytes") else 1)
-            ratio = median(run[name] / base[name] for run, base in zip(own, baseline, strict=True))
+            ratio = median_ratio([run[name] for run in own], [run[name] for run in baseline])
             lines[-1] += [figure(value), f"{ratio:.2f}"]
-    return f"{cpu_name()}, tokens a second:\n\n" + "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return f"{cpu_name()}, tokens a second:\n\n{table(lines)}"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__, "work", "smollm2", "wide", "cairn")
     add = parser.add_argument
     add("--model", choices=TOKENS, default="wide", help="default: wide")
     add("--cores", type=int, default=min(len(os.sched_getaffinity(0)), 2), help="default: 2")
     add("--layout", action="append", help="flags, such as --layout='--tp 2'; may be repeated")
     add("--batch", type=int, default=1, help="default: 1")
     add("--rounds", type=int, default=3, help="default: 3")
-    add("--work", type=Path, default=BUILD / "bench/work", help="default: build/bench/work")
-    add("--smollm2", type=Path, help="the folder of SmolLM2 (default: `cairn pull` fetches it)")
-    add("--wide", type=Path, help="the folder of the wide slice, written if absent (default: WORK/wide)")
-    add("--cairn", type=Path, default=BUILD / "cairn", help="default: build/cairn")
     add("--json", action="store_true", help="print every run, and not the table")
     options = parser.parse_args()
     if options.rounds < 1 or options.cores < 2:

@@ -2,7 +2,9 @@
  *
  *     roofline [THREADS]
  *
- * Prints one JSON object. Each figure is the best of several rounds, by default on all cores. */
+ * Prints one JSON object. Each figure is the best of several rounds, by default on all cores.
+ * The multiplying instructions are those of the kernel path that CAIRN_CPU names, or of the best. A type
+ * for which that path has none is left out. */
 #include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
@@ -11,9 +13,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
+#include "kernels/cpu.h"
+#include "kernels/peak.h"
 
-enum { ROUNDS = 7, STEPS = 20000000, CHAINS = 12, STREAMS = 4, LINE_BYTES = 64, MAX_THREADS = CPU_SETSIZE };
+enum { ROUNDS = 5, TURNS = 20000000, STREAMS = 4, MAX_THREADS = CPU_SETSIZE };
 
 #if defined(__AVX512F__)
 enum { VECTOR_BYTES = 64 };
@@ -38,6 +43,7 @@ struct worker {
     pthread_t thread;
     char *memory; /* STREAMS spans, one after another */
     size_t span_bytes;
+    const struct peak_loop *loop;
 };
 
 /* Runs a job on every worker at once, and returns the seconds that took. */
@@ -61,7 +67,7 @@ static double best_rate(void *(*job)(void *), double units, struct worker *worke
     double best = 0;
     for (int round = 0; round < ROUNDS; round++) {
         const double rate = units * (double)n_workers / run_round(job, workers, n_workers) / 1e9;
-        best = rate > best ? rate : best;
+        best = MAX(best, rate);
     }
     return best;
 }
@@ -78,10 +84,10 @@ static void *read_memory(void *argument)
 {
     const struct worker *worker = argument;
     vector sum = {0};
-    for (size_t at = 0; at < worker->span_bytes; at += LINE_BYTES) {
+    for (size_t at = 0; at < worker->span_bytes; at += CACHE_LINE_BYTES) {
         for (size_t stream = 0; stream < STREAMS; stream++) {
             const vector *line = (const vector *)(worker->memory + stream * worker->span_bytes + at);
-            for (size_t i = 0; i < LINE_BYTES / VECTOR_BYTES; i++)
+            for (size_t i = 0; i < CACHE_LINE_BYTES / VECTOR_BYTES; i++)
                 sum += line[i];
         }
     }
@@ -89,45 +95,22 @@ static void *read_memory(void *argument)
     return NULL;
 }
 
-/* Defines a job that repeats an instruction on enough registers to hide its latency. */
-#define DEFINE_PEAK_JOB(name, instruction)                                              \
-    static void *name(void *unused)                                                     \
-    {                                                                                   \
-        vector x = {0}, sums[CHAINS] = {0};                                             \
-        for (int step = 0; step < STEPS; step++) {                                      \
-            _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) __asm__ volatile( \
-                "\t" instruction : "+" VECTOR_REGISTER(sums[i]) : VECTOR_REGISTER(x));  \
-        }                                                                               \
-        return unused;                                                                  \
-    }
-
-#if defined(__FMA__)
-DEFINE_PEAK_JOB(f32_job, "vfmadd231ps %1, %1, %0")
-#elif defined(__aarch64__)
-DEFINE_PEAK_JOB(f32_job, "fmla %0.4s, %1.4s, %1.4s")
-#else
-#define f32_job NULL
-#endif
-
-#if defined(__AVX512BF16__)
-DEFINE_PEAK_JOB(bf16_job, "vdpbf16ps %1, %1, %0")
-#else
-#define bf16_job NULL
-#endif
-
-#if defined(__AVX512VNNI__)
-DEFINE_PEAK_JOB(int8_job, "vpdpbusd %1, %1, %0")
-#elif defined(__ARM_FEATURE_DOTPROD)
-DEFINE_PEAK_JOB(int8_job, "sdot %0.4s, %1.16b, %1.16b")
-#else
-#define int8_job NULL
-#endif
+static void *multiply(void *argument)
+{
+    const struct worker *worker = argument;
+    worker->loop->run(TURNS);
+    return NULL;
+}
 
 static const struct peak {
     const char *name;
-    void *(*job)(void *); /* NULL where this CPU lacks the instruction */
-    int element_bytes;
-} peaks[] = {{"f32_gflops", f32_job, 4}, {"bf16_gflops", bf16_job, 2}, {"int8_gops", int8_job, 1}};
+    enum gemm_input input;
+} peaks[] = {
+    {"f32_gflops", INPUT_F32},
+    {"bf16_gflops", INPUT_BF16},
+    {"int16_gops", INPUT_I16},
+    {"int8_gops", INPUT_I8},
+};
 
 static size_t count_cores(void)
 {
@@ -142,6 +125,12 @@ int main(int argc, char **argv)
         fputs("Usage: roofline [THREADS]\n", stderr);
         return 2;
     }
+    struct error err = {0};
+    const struct cpu_path *path = cpu_path_choose(&err);
+    if (!path) {
+        fprintf(stderr, "roofline: %s\n", err.message);
+        return 2;
+    }
     char *buffer = aligned_alloc(huge_page_bytes, buffer_bytes);
     if (!buffer) {
         fputs("roofline: needs 2 GiB of free memory\n", stderr);
@@ -150,18 +139,22 @@ int main(int argc, char **argv)
     madvise(buffer, buffer_bytes, MADV_HUGEPAGE);
 
     static struct worker workers[MAX_THREADS];
-    const size_t span_bytes = buffer_bytes / n_workers / STREAMS / LINE_BYTES * LINE_BYTES;
+    const size_t span_bytes = buffer_bytes / n_workers / STREAMS / CACHE_LINE_BYTES * CACHE_LINE_BYTES;
     for (size_t i = 0; i < n_workers; i++)
         workers[i] = (struct worker){.memory = buffer + i * STREAMS * span_bytes, .span_bytes = span_bytes};
     run_round(fill_memory, workers, n_workers);
-    printf("{\"threads\": %zu, \"read_gb_s\": %.1f", n_workers,
+    printf("{\"path\": \"%s\", \"threads\": %zu, \"read_gb_s\": %.1f", path->name, n_workers,
            best_rate(read_memory, (double)span_bytes * STREAMS, workers, n_workers));
     free(buffer);
 
-    for (size_t i = 0; i < sizeof peaks / sizeof *peaks; i++) {
-        const double operations = 2.0 * STEPS * CHAINS * VECTOR_BYTES / peaks[i].element_bytes;
-        if (peaks[i].job)
-            printf(", \"%s\": %.0f", peaks[i].name, best_rate(peaks[i].job, operations, workers, n_workers));
+    for (size_t i = 0; i < COUNT_OF(peaks); i++) {
+        const struct peak_loop *loop = peak_choose(path->features, peaks[i].input);
+        if (loop->input != peaks[i].input)
+            continue;
+        for (size_t w = 0; w < n_workers; w++)
+            workers[w].loop = loop;
+        printf(", \"%s\": %.0f", peaks[i].name,
+               best_rate(multiply, (double)TURNS * loop->turn_operations, workers, n_workers));
     }
     puts("}");
     return EXIT_SUCCESS;

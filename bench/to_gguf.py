@@ -1,6 +1,8 @@
 """Converts a K3.1 or Llama checkpoint to GGUF for llama.cpp."""
 
+import hashlib
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -193,13 +195,8 @@ def add_vocabulary(writer: Any, folder: Path, text: Config) -> None:
     writer.add_add_bos_token(False)
 
 
-def convert(
-    folder: Path, target: Path, matrix_type: Any, widen_experts: bool, vocabulary: bool = False
-) -> None:
-    """`matrix_type` is one of TYPES. Routed experts stay MXFP4 unless they are widened to f32.
-
-    Only llama-server needs the vocabulary.
-    """
+def convert(folder: Path, target: Path, matrix_type: Any, vocabulary: bool) -> None:
+    """`matrix_type` is one of TYPES. Routed experts stay MXFP4 unless that is F32."""
     text = read_text_config(folder)
     architecture, fields = metadata(text)
     partial = target.with_suffix(".part")
@@ -217,7 +214,7 @@ def convert(
     for key, value in fields.items():
         adders[type(value)](f"{architecture}.{key}", value)
     for name, array in model_tensors(text, read_tensors(folder)):
-        if array.dtype == np.uint8 and widen_experts:
+        if array.dtype == np.uint8 and matrix_type == TYPES.F32:
             writer.add_tensor(name, gguf.dequantize(array, TYPES.MXFP4))
         elif array.dtype == np.uint8:
             writer.add_tensor(name, array, raw_dtype=TYPES.MXFP4)
@@ -231,9 +228,22 @@ def convert(
     writer.write_tensors_to_file()
     writer.close()
     partial.rename(target)
+    os.sync()  # or the writing would go on during a measurement
+
+
+def cached_copy(folder: Path, work: Path, matrix_type: Any, vocabulary: bool) -> Path:
+    """Converts only if `work` has no such copy yet. llama_peer.py needs no vocabulary; other programs do."""
+    config = folder.resolve() / "config.json"
+    key = hashlib.sha256(f"{config} {config.stat().st_mtime_ns}".encode()).hexdigest()[:12]
+    path = work / f"{key}-{matrix_type.name}{'-text' * vocabulary}.gguf"
+    if not path.exists():
+        work.mkdir(parents=True, exist_ok=True)
+        convert(folder, path, matrix_type, vocabulary)
+    return path
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 4:
-        sys.exit("usage: to_gguf.py SMOLLM2_FOLDER TARGET BF16|Q8_0")
-    convert(Path(sys.argv[1]), Path(sys.argv[2]), TYPES[sys.argv[3]], widen_experts=False, vocabulary=True)
+        sys.exit("usage: to_gguf.py SMOLLM2_FOLDER WORK BF16|F16|Q8_0")
+    copy = cached_copy(Path(sys.argv[1]), Path(sys.argv[2]), TYPES[sys.argv[3]], vocabulary=True)
+    print(json.dumps({"gguf": str(copy)}))

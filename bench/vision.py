@@ -5,11 +5,9 @@ while another sends a picture. The tower's rate is its arithmetic over that requ
 decoding, the prefill and the stream's steps all count against it. Prints Markdown.
 """
 
-import argparse
 import base64
 import io
 import json
-import os
 import shutil
 import tempfile
 import time
@@ -25,7 +23,7 @@ from PIL import Image
 
 from accuracy import TINY_K31
 from checkpoint_files import write_json
-from compare import BUILD, Record, cpu_name, run_json
+from harness import Record, cpu_name, make_parser, run_json
 from load_clients import HOST, serving
 
 BLOCKS, WIDTH, HEADS_WIDTH, INNER_WIDTH, TOKEN_PIXELS = 27, 1024, 1536, 4096, 28
@@ -120,16 +118,11 @@ def size(text: str) -> tuple[int, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__, "threads", "cairn", "roofline")
     add = parser.add_argument
     add(
         "--sizes", nargs="+", type=size, default=[(640, 480), (1920, 1080)], help="default: 640x480 1920x1080"
     )
-    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: all cores")
-    add("--cairn", type=Path, default=BUILD / "cairn", help="default: build/cairn")
-    add("--roofline", type=Path, default=BUILD / "bench/roofline", help="default: build/bench/roofline")
     add("--json", action="store_true", help="print the JSON, not the table")
     options = parser.parse_args()
 
