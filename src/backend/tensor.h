@@ -70,7 +70,7 @@ static inline struct tensor tensor_join_rows(struct tensor t, int n)
 enum weight_use {
     WEIGHT_MATRIX,    /* may be quantised, and may meet narrowed inputs */
     WEIGHT_SENSITIVE, /* the same, but to no less than 8 bits: it fills a cache, or gives the logits */
-    WEIGHT_TABLE,     /* its rows are looked up, so it stays as it is; it may meet narrowed inputs */
+    WEIGHT_TABLE,     /* its rows are looked up, so it is never quantised; it may meet narrowed inputs */
     WEIGHT_PRECISE,   /* meets only f32: small errors in it would change a choice, or add up */
     WEIGHT_VECTOR,    /* f32 rows that are used as they are: gains, biases, taps */
 };

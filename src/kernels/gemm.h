@@ -14,8 +14,8 @@
 
 enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I16, INPUT_I8 }; /* ever narrower */
 
-/* The record of INPUT_I16: one block of 64 values. Against MXFP4 it is two blocks of 32, and in each four
- * values the middle two change places. */
+/* The record of INPUT_I16: one block of 64 values, or against MXFP4 two of 32. In each four values the middle
+ * two change places, as a lane's even bytes are multiplied before its odd ones. */
 struct i16_record {
     int16_t values[GROUP_INPUTS];
     float scale[2];
@@ -25,7 +25,7 @@ struct i16_record {
 struct i8_record {
     int8_t values[GROUP_INPUTS];
     float scale[2];
-    int32_t start[2]; /* minus the weights' offset times the block's sum, which cancels that offset */
+    int32_t start[4]; /* of each run's sums: what cancels the weights' offset */
 };
 
 static inline size_t gemm_record_bytes(enum gemm_input input)
@@ -34,6 +34,9 @@ static inline size_t gemm_record_bytes(enum gemm_input input)
            : input == INPUT_I16 ? sizeof(struct i16_record)
                                 : (size_t)GROUP_INPUTS * (input == INPUT_F32 ? 4 : 2);
 }
+
+/* The most weights that a kernel keeps in the level 1 cache, unpacked: half of that, and room for scales. */
+enum { GEMM_SLICE_BYTES = 17 << 10 };
 
 struct gemm_block {
     float *y;        /* 32 sums for each row */
@@ -55,7 +58,15 @@ struct gemm_kernel {
     /* Writes the records of a row of n values, `group_bytes` apart, padding the last with zeros. */
     void (*prepare)(void *records, size_t group_bytes, const float *row, int n, enum panel_format format);
     void (*run)(const struct gemm_block *block);
+    bool short_sums; /* its Q8 weights must be packed for them: see Q8_RUN_LENGTH */
 };
+
+/* The groups of a panel that stay in the level 1 cache while a kernel passes over many rows. */
+static inline int gemm_slice_groups(const struct gemm_kernel *kernel)
+{
+    const int weight_bytes = kernel->input == INPUT_I8 ? 1 : kernel->format == PANEL_F32 ? 4 : 2;
+    return GEMM_SLICE_BYTES / (GROUP_INPUTS * PANEL_OUTPUTS * weight_bytes);
+}
 
 /* Each instruction set's rows, ending with a NULL name. */
 extern const struct gemm_kernel gemm_scalar[], gemm_avx2[], gemm_avx512[], gemm_avx512vnni[],

@@ -10,6 +10,9 @@
 const uint8_t q4_levels[16] = {2, 9, 14, 18, 22, 25, 28, 31, 33, 36, 39, 42, 46, 50, 55, 62};
 static const float Q4_DEVIATION = 11;
 
+const int8_t q12_factors[16] = {0, 1, 2, 4, 8, 16, 32, 64, 0, -1, -2, -4, -8, -16, -32, -64};
+enum { Q12_LARGEST = UINT8_MAX * 64 };
+
 const uint8_t mxfp4_levels[16] = {32, 33, 34, 35, 36, 38, 40, 44, 32, 31, 30, 29, 28, 26, 24, 20};
 
 /* Arbitrary. Without them, inputs that share a sign would all pile up in the transform's first value. */
@@ -21,7 +24,7 @@ const float rotation_signs[GROUP_INPUTS] = {
 
 const char *panel_format_name(enum panel_format format)
 {
-    static const char *const names[PANEL_FORMATS] = {"f32", "bf16", "f16", "q16", "q8", "q4", "mxfp4"};
+    static const char *const names[PANEL_FORMATS] = {"f32", "bf16", "f16", "q12", "q8", "q4", "mxfp4"};
     return names[format];
 }
 
@@ -92,35 +95,77 @@ static void pack_mxfp4(uint8_t *group, size_t output, const uint8_t *codes, cons
         group[panel_scales_offset(PANEL_MXFP4) + block * PANEL_OUTPUTS + output] = scales[block];
 }
 
-static void pack_q16(uint8_t *group, size_t output, enum dtype type, const void *stored, size_t n)
+/* As bits, which order as magnitudes do. NaN is the largest, and so reaches the scale. */
+static float largest_magnitude(const float values[GROUP_INPUTS])
 {
-    float values[GROUP_INPUTS] = {0};
-    widen_to_f32(values, stored, type, n);
+    int32_t largest = 0;
+    for (int k = 0; k < GROUP_INPUTS; k++)
+        largest = MAX(largest, (int32_t)(f32_bits(values[k]) & 0x7FFFFFFF));
+    return f32_from_bits((uint32_t)largest);
+}
+
+/* The least power of two under which the values fit Q12's limits; NaN if one is not finite. */
+static float q12_scale(const float values[GROUP_INPUTS])
+{
     double squares[4] = {0};
     for (int k = 0; k < GROUP_INPUTS; k += 4)
         for (int lane = 0; lane < 4; lane++)
             squares[lane] += (double)values[k + lane] * values[k + lane];
     const double length = sqrt(squares[0] + squares[1] + squares[2] + squares[3]);
     /* Rounding each value by a half may add 4 to the length. */
-    const float least = fmaxf((float)(length / (Q16_LENGTH - 5)), FLT_MIN);
-    const float scale = isfinite(length) ? f32_from_bits((f32_bits(least) + 0x007FFFFF) & 0x7F800000) : NAN;
-    int16_t levels[GROUP_INPUTS] = {0};
-    for (int k = 0; k < GROUP_INPUTS && isfinite(length); k++)
-        levels[k] = (int16_t)(values[k] * (1 / scale) + copysignf(0.5F, values[k]));
-    put_lanes(group, output, (const uint8_t *)levels, panel_group_steps(PANEL_Q16));
+    const float for_length = (float)(length / (Q12_LENGTH - 5));
+    const float for_largest = largest_magnitude(values) / Q12_LARGEST;
+    const float least = MAX(MAX(for_length, for_largest), FLT_MIN);
+    return isfinite(length) ? f32_from_bits((f32_bits(least) + 0x007FFFFF) & 0x7F800000) : NAN;
+}
+
+static void pack_q12(uint8_t *group, size_t output, const void *stored, size_t n)
+{
+    float values[GROUP_INPUTS] = {0};
+    widen_to_f32(values, stored, DTYPE_BF16, n);
+    const float scale = q12_scale(values);
+    uint8_t bytes[GROUP_INPUTS] = {0};
+    uint8_t codes[GROUP_INPUTS] = {0};
+    for (int k = 0; k < GROUP_INPUTS && !isnan(scale); k++) {
+        const float level = fabsf(values[k]) * (1 / scale);
+        const int32_t shift = MAX(0, (int32_t)(f32_bits(level) >> 23) - (127 + 7));
+        bytes[k] = (uint8_t)(int32_t)(f32_from_bits(f32_bits(level) - ((uint32_t)shift << 23)) + 0.5F);
+        codes[k] = (uint8_t)((f32_bits(values[k]) >> 31 << 3) + 1 + (uint32_t)shift);
+    }
+    for (size_t k = 0; k < GROUP_INPUTS; k += 8) {
+        uint32_t lanes[4];
+        memcpy(lanes, bytes + k, 8);
+        memcpy(lanes + 2, codes + k, 8);
+        lanes[2] |= lanes[3] << 4;
+        put_lanes(group + k / 8 * 3 * STEP_BYTES, output, (const uint8_t *)lanes, 3);
+    }
     const uint16_t bits = f32_to_bf16(scale);
-    memcpy(group + panel_scales_offset(PANEL_Q16) + output * sizeof bits, &bits, sizeof bits);
+    memcpy(group + panel_scales_offset(PANEL_Q12) + output * sizeof bits, &bits, sizeof bits);
+}
+
+/* The greatest length of the values that meet in one 16-bit sum, as a multiple of `unit`. */
+static float longest_run(const float values[GROUP_INPUTS], float unit)
+{
+    const float inverse = 1 / unit;
+    float longest = 0;
+    for (int first = 0; first < GROUP_INPUTS; first += Q8_RUN_INPUTS) {
+        float squares[4] = {0};
+        for (int k = first; k < first + Q8_RUN_INPUTS; k += 4)
+            for (int i = 0; i < 4; i++)
+                squares[i] += (values[k + i] * inverse) * (values[k + i] * inverse);
+        longest = MAX(longest, MAX(squares[0] + squares[1], squares[2] + squares[3]));
+    }
+    return sqrtf(longest);
 }
 
 /* Returns the scale, as BF16 bits. */
-static uint16_t quantize_q8(uint8_t bytes[GROUP_INPUTS], const float values[GROUP_INPUTS])
+static uint16_t quantize_q8(uint8_t bytes[GROUP_INPUTS], const float values[GROUP_INPUTS], bool short_sums)
 {
-    /* Compared as integers, NaN is the largest magnitude, and so reaches the scale. */
-    int32_t largest = 0;
-    for (int k = 0; k < GROUP_INPUTS; k++)
-        largest = MAX(largest, (int32_t)(f32_bits(values[k]) & 0x7FFFFFFF));
-    /* Rounding to BF16 may lower the scale by 1/256, which leaves the largest value below 127.5. */
-    const uint16_t scale = f32_to_bf16(f32_from_bits((uint32_t)largest) / 127);
+    /* Rounding to BF16 may lower the scale by 1/256, which leaves the largest value below 127.5. That and the
+     * rounding of its values lengthen a run by less than 3. */
+    const float unit = largest_magnitude(values) / 127;
+    const float excess = short_sums && isnormal(unit) ? longest_run(values, unit) / (Q8_RUN_LENGTH - 3) : 0;
+    const uint16_t scale = f32_to_bf16(unit * MAX(1, excess));
     const float inverse = 1 / bf16_to_f32(scale);
     if (!isnormal(bf16_to_f32(scale)) || !isnormal(inverse))
         memset(bytes, Q8_OFFSET, GROUP_INPUTS);
@@ -164,16 +209,17 @@ static uint16_t quantize_q4(uint8_t bytes[GROUP_INPUTS / 2], const float values[
     return f32_to_bf16(scale);
 }
 
-static void pack_quantized(uint8_t *group, size_t output, enum panel_format format, enum dtype type,
-                           const void *stored, size_t n)
+static void pack_quantized(uint8_t *group, size_t output, enum panel_format format,
+                           const struct panel_source *source, const void *stored, size_t n)
 {
     float values[GROUP_INPUTS] = {0};
-    widen_to_f32(values, stored, type, n);
+    widen_to_f32(values, stored, source->type, n);
     rotate_group(values);
     for (int k = 0; k < GROUP_INPUTS; k++)
         values[k] /= GROUP_INPUTS;
     uint8_t bytes[GROUP_INPUTS];
-    const uint16_t scale = format == PANEL_Q8 ? quantize_q8(bytes, values) : quantize_q4(bytes, values);
+    const uint16_t scale =
+        format == PANEL_Q8 ? quantize_q8(bytes, values, source->short_sums) : quantize_q4(bytes, values);
     if (format == PANEL_Q8)
         put_lanes(group, output, bytes, panel_group_steps(format));
     else
@@ -185,7 +231,8 @@ void panel_pack(void *panel, enum panel_format format, const struct panel_source
 {
     assert(source->n_outputs <= PANEL_OUTPUTS);
     assert((source->type == DTYPE_U8) == (format == PANEL_MXFP4));
-    assert(format >= PANEL_Q16 || format == panel_format_of(source->type));
+    assert(format != PANEL_Q12 || source->type == DTYPE_BF16);
+    assert(format >= PANEL_Q12 || format == panel_format_of(source->type));
     const size_t n_inputs = (size_t)source->n_inputs;
     const uint8_t *values = source->values;
     uint8_t *group = panel;
@@ -197,11 +244,10 @@ void panel_pack(void *panel, enum panel_format format, const struct panel_source
             const size_t at = output * n_inputs + first;
             if (format == PANEL_MXFP4)
                 pack_mxfp4(group, output, values + at / 2, source->scales + at / MXFP4_BLOCK, n);
-            else if (format == PANEL_Q16)
-                pack_q16(group, output, source->type, values + at * dtype_bytes(source->type), n);
+            else if (format == PANEL_Q12)
+                pack_q12(group, output, values + at * dtype_bytes(source->type), n);
             else if (panel_is_rotated(format))
-                pack_quantized(group, output, format, source->type, values + at * dtype_bytes(source->type),
-                               n);
+                pack_quantized(group, output, format, source, values + at * dtype_bytes(source->type), n);
             else
                 pack_floats(group, output, source->type, values + at * dtype_bytes(source->type), n);
         }
@@ -212,9 +258,10 @@ static float unpack_integer(enum panel_format format, const uint8_t *group, size
 {
     const uint8_t *scales = group + panel_scales_offset(format);
     const uint16_t *halves = (const uint16_t *)scales;
-    if (format == PANEL_Q16) {
-        const int16_t level = ((const int16_t *)group)[(k / 2 * PANEL_OUTPUTS + output) * 2 + k % 2];
-        return (float)level * bf16_to_f32(halves[output]);
+    if (format == PANEL_Q12) {
+        const uint8_t *at = group + k / 8 * 3 * STEP_BYTES + output * 4 + k % 4;
+        const int code = at[(size_t)2 * STEP_BYTES] >> (k & 4) & 15;
+        return (float)(at[k / 4 % 2 * STEP_BYTES] * q12_factors[code]) * bf16_to_f32(halves[output]);
     }
     const int byte = group[k / panel_step_inputs(format) * STEP_BYTES + output * 4 + k % 4];
     if (format == PANEL_Q8)
@@ -247,9 +294,13 @@ void panel_unpack_group(float values[GROUP_INPUTS][PANEL_OUTPUTS], enum panel_fo
 
 void panel_unpack_output(float *values, enum panel_format format, const void *panel, int output, int n)
 {
-    assert(format < PANEL_Q16);
+    assert(format <= PANEL_Q12);
     const uint16_t *halves = panel;
-    for (size_t k = 0; k < (size_t)n; k++)
+    for (size_t k = 0; format == PANEL_Q12 && k < (size_t)n; k++)
+        values[k] =
+            unpack_integer(format, (const uint8_t *)panel + k / GROUP_INPUTS * panel_group_bytes(format),
+                           k % GROUP_INPUTS, (size_t)output);
+    for (size_t k = 0; format < PANEL_Q12 && k < (size_t)n; k++)
         values[k] = format == PANEL_F32   ? ((const float *)panel)[k * PANEL_OUTPUTS + output]
                     : format == PANEL_F16 ? f16_to_f32(halves[k * PANEL_OUTPUTS + output])
                                           : bf16_to_f32(halves[(k / 2 * PANEL_OUTPUTS + output) * 2 + k % 2]);

@@ -15,15 +15,17 @@
  *     F32      one value
  *     BF16     two values
  *     F16      (no lanes: 32 values of one input, then the next)
- *     Q16      two 16-bit integers                                 one BF16, a power of two
+ *     Q12      (three lanes, in a step three times as long)        one BF16, a power of two
  *     Q8       four bytes, each 128 + a value in -127..127         one BF16
  *     Q4       eight nibbles that index q4_levels                  one BF16
  *     MXFP4    eight nibbles that index mxfp4_levels               two exponents, 32 inputs each
  *
  * Byte i of a 4-bit lane holds input i in its low nibble, and input i + 4 in its high one.
  *
- * Q16 is BF16 in a form that integer instructions can multiply, at twice the rate of f32. A weight of at
- * least 1/63 of its group's length keeps every bit, and a smaller one moves by at most about 2^-15 of that
+ * Q12 is BF16 in three quarters of the bytes, and in a form that integer instructions multiply at twice the
+ * rate of f32. A weight is a 16-bit integer: a byte, as a BF16 has 8 significant bits, times one of
+ * q12_factors. Two lanes hold the bytes of eight weights, and a 4-bit lane indexes their factors. A weight of
+ * at least 1/63 of its group's length keeps every bit, and a smaller one moves by at most about 2^-14 of that
  * length.
  *
  * Q8 and Q4 hold each group's weights after rotate_group, and their kernels rotate the inputs likewise.
@@ -43,7 +45,7 @@ enum panel_format {
     PANEL_F32,
     PANEL_BF16,
     PANEL_F16,
-    PANEL_Q16,
+    PANEL_Q12,
     PANEL_Q8,
     PANEL_Q4,
     PANEL_MXFP4,
@@ -53,16 +55,21 @@ enum panel_format {
 /* Integer weights are stored with an offset, since x86 multiplies unsigned bytes by signed ones. */
 enum { Q8_OFFSET = 128, NIBBLE_OFFSET = 32 };
 
-/* No Q16 group is longer, as a vector. That bounds its dot products. */
-enum { Q16_LENGTH = INT16_MAX };
+/* No Q12 group is longer, as a vector. That bounds its dot products. */
+enum { Q12_LENGTH = INT16_MAX };
 
+/* Without VNNI, x86 sums byte products in 16 bits: one sum for the first two bytes of a lane, and one for the
+ * last two. For such a kernel, the 16 weights of a Q8 run that meet in one sum are no longer than this. */
+enum { Q8_RUN_INPUTS = 32, Q8_RUN_LENGTH = 184 };
+
+extern const int8_t q12_factors[16];   /* 0 and the powers of two up to 64; then their opposites */
 extern const uint8_t q4_levels[16];    /* NIBBLE_OFFSET + levels spaced for a normal distribution */
 extern const uint8_t mxfp4_levels[16]; /* NIBBLE_OFFSET + twice the E2M1 value */
 extern const float rotation_signs[GROUP_INPUTS];
 
 static inline int panel_step_inputs(enum panel_format format)
 {
-    return format == PANEL_F32 ? 1 : format <= PANEL_Q16 ? 2 : format == PANEL_Q8 ? 4 : 8;
+    return format == PANEL_F32 ? 1 : format <= PANEL_F16 ? 2 : format == PANEL_Q8 ? 4 : 8;
 }
 
 static inline int panel_group_steps(enum panel_format format)
@@ -72,12 +79,18 @@ static inline int panel_group_steps(enum panel_format format)
 
 static inline size_t panel_scales_offset(enum panel_format format)
 {
-    return (size_t)panel_group_steps(format) * STEP_BYTES;
+    return (size_t)panel_group_steps(format) * STEP_BYTES * (format == PANEL_Q12 ? 3 : 1);
+}
+
+/* The inputs that share a scale. */
+static inline size_t panel_block_inputs(enum panel_format format)
+{
+    return format == PANEL_MXFP4 ? MXFP4_BLOCK : GROUP_INPUTS;
 }
 
 static inline size_t panel_group_bytes(enum panel_format format)
 {
-    return panel_scales_offset(format) + (format >= PANEL_Q16 ? SCALES_BYTES : 0);
+    return panel_scales_offset(format) + (format >= PANEL_Q12 ? SCALES_BYTES : 0);
 }
 
 static inline bool panel_is_rotated(enum panel_format format)
@@ -96,16 +109,17 @@ struct panel_source {
     const void *values;    /* [n_outputs, n_inputs]; for MXFP4, two codes a byte */
     const uint8_t *scales; /* MXFP4 only: [n_outputs, n_inputs / 32] */
     int n_outputs, n_inputs;
+    bool short_sums; /* of the kernel that is to read it */
 };
 
-/* Writes a whole panel. The format must be the source's own, or Q16, Q8 or Q4 for a floating source. */
+/* Writes a whole panel. The format must be the source's own, Q12 for BF16, or Q8 or Q4 for any floats. */
 void panel_pack(void *panel, enum panel_format format, const struct panel_source *source);
 
 /* The values that one group holds, [input][output], still rotated if the format is. */
 void panel_unpack_group(float values[GROUP_INPUTS][PANEL_OUTPUTS], enum panel_format format,
                         const void *group);
 
-/* The first n weights of one output, from a panel of a floating format. */
+/* The first n weights of one output, from a panel of a floating format or Q12. */
 void panel_unpack_output(float *values, enum panel_format format, const void *panel, int output, int n);
 
 /* Fixed sign flips, then a Walsh-Hadamard transform. It keeps angles and makes lengths 8 times longer,

@@ -1,170 +1,173 @@
-/* Attention: causal or not, dense or sparse, grouped or latent, in prefill or decode.
- *
- * A task takes a block of rows and some heads that share their keys. It passes over the keys once, a tile
- * at a time, with a running softmax, so its memory does not grow with the context. A row with a selection
- * is a block of its own, whose tiles are gathered from the chosen positions: no other row is read. */
+/* Attention: causal or not, dense or sparse, grouped or latent, in prefill or decode. This file divides it
+ * into the sweeps of sweep.h. */
 #include <limits.h>
 #include <math.h>
 
-#include "backend/cpu/key_tiles.h"
+#include "backend/cpu/sweep.h"
 
-enum { TASK_QUERIES = 96 }; /* rows times heads: enough to repay the packing of a tile */
+enum {
+    TASKS_PER_WORKER = 4,
+    MOST_PARTS = 2048, /* queries times spans, where each span is a task */
+};
 
 struct attention_job {
-    const struct attention_op *op;
-    const struct cpu_device *device;
-    int key_width, value_width, padded_width; /* of one head; the last in whole panels */
-    int group_heads;                          /* that share a key head */
+    struct attention_setting setting;
     bool is_partial;
-    int task_heads, n_splits; /* how a group is divided among tasks */
-    int n_blocks, dense_end;  /* rows before that position see every key */
     struct row_block *blocks;
-    struct worker_areas queries, values, sums;
+    int n_blocks;
+    int task_heads, n_head_runs; /* counted as if the skipped heads were there */
+    int n_spans;                 /* 1 where a task takes all of its own */
+    struct worker_areas sweeps, totals, spans;
+    struct attended parts; /* [row][head][span] */
 };
 
-/* One task's progress. Query i is head `i % n_heads` of row `i / n_heads`. */
-struct pass {
-    const struct attention_job *job;
-    struct row_block block;
-    int kv_head, first_head, n_heads;
-    int n_visible[TASK_QUERIES]; /* keys, for each row; a later row never sees fewer */
-    struct queries queries;
-    float *value_panels, *sums;
-    struct running_softmax softmax[TASK_QUERIES];
-};
-
-/* Takes in `n` keys from `first` on: places, or else entries of `chosen`. */
-static void take_tile(struct pass *p, const int32_t *chosen, int first, int n)
+static size_t attended_floats(const struct attention_setting *s, size_t count)
 {
-    const struct attention_job *job = p->job;
-    const struct attention_op *op = job->op;
-    const struct vector_kernels *vector = job->device->vector;
-    int first_query = 0;
-    while (p->n_visible[first_query / p->n_heads] <= first)
-        first_query += p->n_heads;
-    const int end_query = p->block.n_rows * p->n_heads;
-
-    struct key_tile tile;
-    tile_gather(&tile, tensor_columns(op->keys, p->kv_head * job->key_width, job->key_width), op->batch,
-                p->block.sequence, chosen, first, n);
-    queries_score(&p->queries, first_query, end_query, &tile);
-    for (int i = first_query; i < end_query; i++) {
-        const int n_visible = MIN(n, p->n_visible[i / p->n_heads] - first);
-        const float shrink =
-            vector->softmax_tile(p->queries.scores + (size_t)i * TILE_KEYS, n_visible, &p->softmax[i]);
-        float *sums = p->sums + (size_t)i * job->padded_width;
-        if (first > 0 && shrink != 1)
-            vector->scale(sums, sums, shrink, job->padded_width);
-    }
-
-    tile_gather(&tile, tensor_columns(op->values, p->kv_head * job->value_width, job->value_width), op->batch,
-                p->block.sequence, chosen, first, n);
-    vector->pack_values(p->value_panels, &tile, job->value_width);
-    for (size_t at = 0; at < (size_t)job->padded_width; at += PANEL_OUTPUTS)
-        p->queries.kernel->run(
-            &(struct gemm_block){.y = p->sums + (size_t)first_query * job->padded_width + at,
-                                 .y_stride = (size_t)job->padded_width,
-                                 .accumulate = first > 0,
-                                 .x = p->queries.scores + (size_t)first_query * TILE_KEYS,
-                                 .w = p->value_panels + at * TILE_KEYS,
-                                 .n_rows = end_query - first_query,
-                                 .n_groups = 1,
-                                 .ahead = p->value_panels});
+    return count * ((size_t)s->padded_width + 2);
 }
 
-/* Fills `n_visible`, and returns the row's selection if it has one. */
-static const int32_t *count_visible(struct pass *p)
+/* `count` of them, in attended_floats of memory. */
+static struct attended attended_in(const struct attention_setting *s, float *memory, size_t count)
 {
-    const struct attention_op *op = p->job->op;
-    if (row_position(p->block.sequence, p->block.first_row) >= p->job->dense_end) {
-        const int32_t *chosen = i32_row(op->selection, p->block.first_row);
-        for (p->n_visible[0] = op->selection.width; p->n_visible[0] && chosen[p->n_visible[0] - 1] < 0;)
-            p->n_visible[0]--;
-        return chosen;
-    }
-    const size_t sequence = (size_t)(p->block.sequence - batch_sequence_at(op->batch, 0));
-    for (int row = 0; row < p->block.n_rows; row++)
-        p->n_visible[row] = tensor_exists(op->lengths) ? *i32_row(op->lengths, sequence)
-                                                       : row_places(op->batch, p->block, row);
-    return NULL;
+    return (struct attended){(struct running_softmax *)(memory + count * s->padded_width), memory};
 }
 
-static void store_result(const struct pass *p, int query)
+static struct attended attended_at(const struct attention_setting *s, struct attended list, size_t index)
 {
-    const struct attention_job *job = p->job;
-    const int width = job->value_width;
-    const struct running_softmax softmax = p->softmax[query];
-    float *y = f32_row(job->op->y, p->block.first_row + query / p->n_heads) +
-               (size_t)(p->first_head + query % p->n_heads) * (width + job->is_partial);
-    if (p->n_visible[query / p->n_heads])
-        job->device->vector->scale(y, p->sums + (size_t)query * job->padded_width, 1 / softmax.sum, width);
+    return (struct attended){list.softmax + index, list.values + index * s->padded_width};
+}
+
+static void store_result(const struct attention_job *job, int row, int head, struct attended result)
+{
+    const int width = job->setting.value_width;
+    float *y = f32_row(job->setting.op->y, row) + (size_t)head * (width + job->is_partial);
+    if (result.softmax->sum != 0)
+        job->setting.device->vector->scale(y, result.values, 1 / result.softmax->sum, width);
     else
         memset(y, 0, width * sizeof *y);
     if (job->is_partial)
-        y[width] = softmax.largest + logf(softmax.sum);
+        y[width] = result.softmax->largest + logf(result.softmax->sum);
 }
 
 static void attend(const void *argument, size_t task, int worker)
 {
     const struct attention_job *job = argument;
-    const struct attention_op *op = job->op;
-    const int part = (int)(task / job->n_blocks);
-    struct pass p = {
-        .job = job,
-        .block = job->blocks[job->n_blocks - 1 - task % job->n_blocks], /* the long ones first */
-        .kv_head = part / job->n_splits,
-        .queries = queries_start(job->device, area_of(job->queries, worker), TASK_QUERIES, job->key_width),
-        .value_panels = area_of(job->values, worker),
-        .sums = area_of(job->sums, worker),
-    };
-    const int group_start = p.kv_head * job->group_heads - op->n_skipped_heads;
-    p.first_head = MAX(0, group_start) + part % job->n_splits * job->task_heads;
-    p.n_heads = MIN(job->task_heads, MIN(op->n_heads, group_start + job->group_heads) - p.first_head);
+    const struct attention_setting *s = &job->setting;
+    const int span = (int)(task % job->n_spans);
+    task /= job->n_spans;
+    const int run_start = (int)(task / job->n_blocks) * job->task_heads - s->op->n_skipped_heads;
+    struct sweep p = {.setting = s,
+                      .block =
+                          job->blocks[job->n_blocks - 1 - task % job->n_blocks], /* the long ones first */
+                      .first_head = MAX(0, run_start)};
+    p.n_heads = MIN(s->op->n_heads, run_start + job->task_heads) - p.first_head;
     if (p.n_heads <= 0)
         return;
+    sweep_begin(&p, area_of(job->sweeps, worker));
 
-    const int n_queries = p.block.n_rows * p.n_heads;
-    for (int i = 0; i < n_queries; i++) {
-        const size_t head = (size_t)p.first_head + i % p.n_heads;
-        queries_set(&p.queries, i, f32_row(op->q, p.block.first_row + i / p.n_heads) + head * job->key_width,
-                    op->scale);
-        p.softmax[i] = (struct running_softmax){-INFINITY, 0};
+    const int n_queries = p.n_heads * p.block.n_rows;
+    const struct attended totals = attended_in(s, area_of(job->totals, worker), SWEEP_QUERIES);
+    const struct attended later = attended_in(s, area_of(job->spans, worker), SWEEP_QUERIES);
+    int64_t first = 0;
+    for (int i = 0; i < span; i++)
+        first = span_end(first);
+    sweep_span(&p, (int)first, totals);
+    while (job->n_spans == 1 && (first = span_end(first)) < p.n_keys) {
+        sweep_span(&p, (int)first, later);
+        for (int i = 0; i < n_queries; i++)
+            attended_fold(s, attended_at(s, totals, i), attended_at(s, later, i));
     }
 
-    const int32_t *chosen = count_visible(&p);
-    const int n_keys = p.n_visible[p.block.n_rows - 1];
-    for (int first = 0; first < n_keys; first += TILE_KEYS)
-        take_tile(&p, chosen, first, MIN(TILE_KEYS, n_keys - first));
-    for (int i = 0; i < n_queries; i++)
-        store_result(&p, i);
+    for (int i = 0; i < n_queries; i++) {
+        const int row = p.block.first_row + i % p.block.n_rows;
+        const int head = p.first_head + i / p.block.n_rows;
+        if (job->n_spans == 1) {
+            store_result(job, row, head, attended_at(s, totals, i));
+            continue;
+        }
+        const struct attended part =
+            attended_at(s, job->parts, ((size_t)row * s->op->n_heads + head) * job->n_spans + span);
+        *part.softmax = totals.softmax[i];
+        memcpy(part.values, attended_at(s, totals, i).values, s->value_width * sizeof(float));
+    }
+}
+
+static void fold_spans(const struct row_job *row_job, int index, int worker)
+{
+    (void)worker;
+    const struct attention_job *job = row_job->op;
+    const struct attention_setting *s = &job->setting;
+    const struct attended total = attended_at(s, job->parts, (size_t)index * job->n_spans);
+    for (int span = 1; span < job->n_spans; span++)
+        attended_fold(s, total, attended_at(s, total, span));
+    store_result(job, index / s->op->n_heads, index % s->op->n_heads, total);
+}
+
+/* Whole groups, if that many heads are at least one; or else an even part of a group. */
+static int round_heads(int most_heads, int group_heads)
+{
+    return most_heads >= group_heads ? most_heads / group_heads * group_heads
+                                     : CEIL_DIV(group_heads, CEIL_DIV(group_heads, most_heads));
+}
+
+/* A task is best with all heads, as it then reads whole rows of the cache. Where that leaves workers idle,
+ * tasks take a span each; then fewer key heads; and last of all parts of a group, which each pack its keys.
+ */
+static void divide(struct attention_job *job, int n_workers)
+{
+    const struct attention_setting *s = &job->setting;
+    const int n_heads = s->op->n_skipped_heads + s->op->n_heads;
+    int most_rows = 1;
+    int most_keys = 0;
+    for (const struct row_block *block = job->blocks; block < job->blocks + job->n_blocks; block++) {
+        most_rows = MAX(most_rows, block->n_rows);
+        most_keys = MAX(most_keys, count_keys(s, *block));
+    }
+    int n_spans = 1;
+    for (int64_t end = span_end(0); end < most_keys; end = span_end(end))
+        n_spans++;
+
+    const int wanted = n_workers > 1 ? n_workers * TASKS_PER_WORKER : 1;
+    job->task_heads = round_heads(SWEEP_QUERIES / most_rows, s->group_heads);
+    const bool few = job->n_blocks * CEIL_DIV(n_heads, job->task_heads) < wanted;
+    job->n_spans = few && (size_t)s->op->q.n_rows * s->op->n_heads * n_spans <= MOST_PARTS ? n_spans : 1;
+    const int n_pieces = job->n_blocks * job->n_spans;
+    const int for_balance = job->n_spans > 1 ? n_heads : CEIL_DIV(n_heads, CEIL_DIV(wanted, n_pieces));
+    const int for_all_workers = CEIL_DIV(n_heads, CEIL_DIV(n_workers, n_pieces));
+    const int most_heads = MIN(MAX(for_balance, s->group_heads), for_all_workers);
+    job->task_heads = round_heads(MIN(job->task_heads, most_heads), s->group_heads);
+    job->n_head_runs = CEIL_DIV(n_heads, job->task_heads);
 }
 
 static void run_attention(struct call *call, const struct attention_op *op, bool is_partial)
 {
-    struct attention_job job = {.op = op,
-                                .device = call->device,
-                                .key_width = op->keys.width / op->n_kv_heads,
-                                .value_width = op->values.width / op->n_kv_heads,
-                                .group_heads =
-                                    op->heads_per_key ? op->heads_per_key : op->n_heads / op->n_kv_heads,
-                                .is_partial = is_partial,
-                                .dense_end = tensor_exists(op->selection) ? op->selection.width : INT_MAX};
-    job.padded_width = ROUND_UP(job.value_width, PANEL_OUTPUTS);
+    struct attention_job job = {
+        .setting = {.op = op,
+                    .device = call->device,
+                    .key_width = op->keys.width / op->n_kv_heads,
+                    .value_width = op->values.width / op->n_kv_heads,
+                    .padded_width = ROUND_UP(op->values.width / op->n_kv_heads, PANEL_OUTPUTS),
+                    .group_heads = op->heads_per_key ? op->heads_per_key : op->n_heads / op->n_kv_heads,
+                    .dense_end = tensor_exists(op->selection) ? op->selection.width : INT_MAX},
+        .is_partial = is_partial};
+    const struct attention_setting *s = &job.setting;
+    const size_t n_queries = (size_t)op->q.n_rows * op->n_heads;
     job.blocks = call_take(call, (size_t)op->q.n_rows, sizeof *job.blocks);
-    job.queries = call_take_each(call, queries_floats(TASK_QUERIES, job.key_width), sizeof(float));
-    job.values = call_take_each(call, (size_t)TILE_KEYS * job.padded_width, sizeof(float));
-    job.sums = call_take_each(call, (size_t)TASK_QUERIES * job.padded_width, sizeof(float));
+    job.sweeps = call_take_each(call, sweep_floats(s), sizeof(float));
+    job.totals = call_take_each(call, attended_floats(s, SWEEP_QUERIES), sizeof(float));
+    job.spans = call_take_each(call, attended_floats(s, SWEEP_QUERIES), sizeof(float));
+    float *parts = call_take(call, attended_floats(s, MOST_PARTS), sizeof(float));
     if (call_is_measuring(call) || op->q.n_rows == 0)
         return;
 
+    job.parts = attended_in(s, parts, MOST_PARTS);
     job.n_blocks =
-        list_row_blocks(job.blocks, op->batch, 0, job.dense_end, MAX(1, TASK_QUERIES / job.group_heads));
-    job.n_blocks += list_row_blocks(job.blocks + job.n_blocks, op->batch, job.dense_end, INT_MAX, 1);
-    /* Each part of a group packs the keys anew, so it is split only to keep every worker busy. */
-    const int wanted_splits = CEIL_DIV(call_workers(call), job.n_blocks * op->n_kv_heads);
-    job.task_heads = MIN(TASK_QUERIES, CEIL_DIV(job.group_heads, wanted_splits));
-    job.n_splits = CEIL_DIV(job.group_heads, job.task_heads);
-    pool_run(call->pool, (size_t)job.n_blocks * op->n_kv_heads * job.n_splits, attend, &job);
+        list_row_blocks(job.blocks, op->batch, 0, s->dense_end, MAX(1, SWEEP_QUERIES / s->group_heads));
+    job.n_blocks += list_row_blocks(job.blocks + job.n_blocks, op->batch, s->dense_end, INT_MAX, 1);
+    divide(&job, call_workers(call));
+    pool_run(call->pool, (size_t)job.n_blocks * job.n_head_runs * job.n_spans, attend, &job);
+    if (job.n_spans > 1)
+        call_each_row(call, fold_spans, &job, NULL, (int)n_queries, (size_t)job.n_spans * s->value_width);
 }
 
 void cpu_attention(struct call *call, const void *op)

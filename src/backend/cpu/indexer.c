@@ -53,7 +53,7 @@ static void scan_range(const void *argument, size_t task, int worker)
         const int position = context_position(op->batch->context, first);
         struct key_tile tile;
         tile_gather(&tile, op->keys, op->batch, block->sequence, NULL, first, MIN(TILE_KEYS, n_keys - first));
-        queries_score(&q, 0, block->n_rows * n_heads, &tile);
+        queries_score(&q, 0, block->n_rows * n_heads, &tile, &(struct lookahead){(const char *)q.panels, 0});
         for (int row = 0; row < block->n_rows; row++) {
             float scores[TILE_KEYS];
             q.vector->index_scores(scores, q.scores + (size_t)row * n_heads * TILE_KEYS,

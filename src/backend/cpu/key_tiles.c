@@ -28,6 +28,14 @@ void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch 
         tile->rows[i] = start + i * cache.stride * dtype_bytes(cache.type);
 }
 
+void tile_prefetch(const struct key_tile *tile, int width)
+{
+    const size_t size_bytes = (size_t)width * dtype_bytes(tile->type);
+    for (int i = 0; i < tile->n_rows; i++)
+        for (size_t at = 0; at < size_bytes; at += CACHE_LINE_BYTES)
+            __builtin_prefetch((const char *)tile->rows[i] + at);
+}
+
 size_t queries_floats(int capacity, int width)
 {
     return ((size_t)capacity + TILE_KEYS) * ROUND_UP((size_t)width, GROUP_INPUTS) +
@@ -55,7 +63,8 @@ void queries_set(const struct queries *q, int index, const float *values, float 
     }
 }
 
-void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile)
+void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile,
+                   struct lookahead *ahead)
 {
     const int n_groups = CEIL_DIV(q->width, GROUP_INPUTS);
     q->vector->pack_keys(q->panels, tile, q->width);
@@ -67,5 +76,5 @@ void queries_score(const struct queries *q, int first, int end, const struct key
                                             .w = q->panels + key * n_groups * GROUP_INPUTS,
                                             .n_rows = end - first,
                                             .n_groups = n_groups,
-                                            .ahead = q->panels});
+                                            .ahead = lookahead_take(ahead)});
 }

@@ -25,6 +25,21 @@ static inline int row_places(const struct batch *batch, struct row_block block, 
 void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch *batch,
                  const struct batch_sequence *sequence, const int32_t *places, int first, int n);
 
+/* Starts to fetch rows that lie where no hardware would guess. */
+void tile_prefetch(const struct key_tile *tile, int width);
+
+/* Memory that a tile's products fetch for the next, a share during each. Pages do not follow one another. */
+struct lookahead {
+    const char *next;
+    size_t share_bytes;
+};
+
+static inline const void *lookahead_take(struct lookahead *ahead)
+{
+    ahead->next += ahead->share_bytes;
+    return ahead->next - ahead->share_bytes;
+}
+
 /* Queries as the f32 kernel wants them, and room for their scores against a tile. */
 struct queries {
     const struct gemm_kernel *kernel;
@@ -41,4 +56,5 @@ struct queries queries_start(const struct cpu_device *device, float *memory, int
 void queries_set(const struct queries *q, int index, const float *values, float scale);
 
 /* Scores queries [first, end) against a tile. */
-void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile);
+void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile,
+                   struct lookahead *ahead);

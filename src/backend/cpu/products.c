@@ -3,8 +3,6 @@
 enum {
     STREAMING_ROWS = 2, /* up to these, a product waits for memory and not for arithmetic */
     STREAM_AHEAD_BYTES = 2048,
-    SLICE_BYTES = 17 << 10, /* of a panel: half of a level 1 cache */
-    MAX_SLICE_GROUPS = 8,
     MAX_BLOCK_ROWS = 264, /* a multiple of every kernel's tile */
     MAX_TASK_PANELS = 8,
     TASKS_PER_WORKER = 8, /* enough that none waits long for the last */
@@ -78,7 +76,7 @@ static void multiply(float *sums, const struct task *t, const struct factor *f)
         f->input->records + (t->product->first_row + t->first_row) * gemm_record_bytes(kernel->input);
     const int n_groups = (int)(panel_bytes / group_bytes);
     const bool streaming = t->n_rows <= STREAMING_ROWS;
-    const int most_groups = MIN(MAX_SLICE_GROUPS, (int)(SLICE_BYTES / group_bytes));
+    const int most_groups = gemm_slice_groups(kernel);
     const int slice = streaming ? n_groups : CEIL_DIV(n_groups, CEIL_DIV(n_groups, most_groups));
 
     for (int group = 0; group < n_groups; group += slice) {

@@ -9,11 +9,11 @@ enum panel_format weight_format(const struct cpu_device *device, const struct we
     const enum quantization quantization = device->device.options.quantization;
     if (w->type == DTYPE_U8)
         return PANEL_MXFP4;
-    if (w->use >= WEIGHT_TABLE)
+    if (w->use > WEIGHT_TABLE)
         return panel_format_of(w->type);
-    if (quantization == QUANTIZE_NONE)
-        return w->type == DTYPE_BF16 && device->gemm[PANEL_Q16][1]->input == INPUT_I16
-                   ? PANEL_Q16
+    if (w->use == WEIGHT_TABLE || quantization == QUANTIZE_NONE)
+        return w->type == DTYPE_BF16 && device->gemm[PANEL_Q12][1]->input == INPUT_I16
+                   ? PANEL_Q12
                    : panel_format_of(w->type);
     return quantization == QUANTIZE_Q8 || w->use == WEIGHT_SENSITIVE ? PANEL_Q8 : PANEL_Q4;
 }
@@ -29,7 +29,7 @@ size_t cpu_weight_bytes(const struct device *device, const struct weight *shape)
 struct filling {
     const struct cpu_weight *w;
     const struct weight_source *source;
-    enum panel_format format;
+    const struct gemm_kernel *kernel;
     struct worker_areas stored;
     atomic_bool *failed;
     struct error *err;
@@ -49,8 +49,9 @@ static void fill_panel(const void *job, size_t task, int worker)
     if (atomic_load(f->failed))
         return;
     if (f->source->read(f->source->context, &rows, &err))
-        panel_pack(f->w->data + task * weight_panel_bytes(f->format, shape), f->format,
-                   &(struct panel_source){shape->type, rows.values, rows.scales, rows.n, shape->n_inputs});
+        panel_pack(f->w->data + task * weight_panel_bytes(f->kernel->format, shape), f->kernel->format,
+                   &(struct panel_source){shape->type, rows.values, rows.scales, rows.n, shape->n_inputs,
+                                          f->kernel->short_sums});
     else if (!atomic_exchange(f->failed, true))
         *f->err = err;
 }
@@ -68,7 +69,7 @@ bool cpu_weight_fill(const struct cpu_device *device, struct pool *pool, const s
                                         stored_bytes};
     atomic_bool failed = false;
     pool_run(pool, shape->count * CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS), fill_panel,
-             &(struct filling){w, source, weight_format(device, shape), stored, &failed, err});
+             &(struct filling){w, source, weight_kernel(device, shape), stored, &failed, err});
     free(stored.first);
     return !failed;
 }

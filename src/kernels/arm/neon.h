@@ -42,11 +42,6 @@ INLINE float vf_largest(vf v)
     return vmaxvq_f32(v);
 }
 
-INLINE int32_t vi_sum(vi v)
-{
-    return vaddvq_s32(v);
-}
-
 INLINE vf vf_load_f16(const void *from)
 {
     return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
@@ -67,10 +62,10 @@ INLINE vi vi_load_u16(const void *from)
     return (vi)vmovl_u16(vld1_u16(from));
 }
 
-INLINE void vi_store_i8(void *to, vi v)
+INLINE vi vi_pack_i8(const vi values[4])
 {
-    const int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(v), vmovn_s32(v)));
-    memcpy(to, &bytes, LANES);
+    return (vi)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)values[0], (int16x8_t)values[1]),
+                         (int8x16_t)vuzp1q_s16((int16x8_t)values[2], (int16x8_t)values[3]));
 }
 
 INLINE vi vi_look_up(const uint8_t table[16], vi bytes)

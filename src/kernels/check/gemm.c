@@ -30,11 +30,12 @@ static void fill_panel(struct gemm_case *c)
 {
     const enum panel_format format = c->kernel->format;
     const size_t n = (size_t)PANEL_OUTPUTS * c->n_inputs;
-    struct panel_source source = {.n_outputs = PANEL_OUTPUTS, .n_inputs = c->n_inputs};
-    source.type = format == PANEL_MXFP4  ? DTYPE_U8
-                  : format == PANEL_F16  ? DTYPE_F16
-                  : format == PANEL_BF16 ? DTYPE_BF16
-                                         : DTYPE_F32;
+    struct panel_source source = {
+        .n_outputs = PANEL_OUTPUTS, .n_inputs = c->n_inputs, .short_sums = c->kernel->short_sums};
+    source.type = format == PANEL_MXFP4                         ? DTYPE_U8
+                  : format == PANEL_F16                         ? DTYPE_F16
+                  : format == PANEL_BF16 || format == PANEL_Q12 ? DTYPE_BF16
+                                                                : DTYPE_F32;
     void *values = xcalloc(n, sizeof(float));
     uint8_t *scales = xmalloc(n);
     for (size_t i = 0; i < n; i++) {
@@ -42,9 +43,10 @@ static void fill_panel(struct gemm_case *c)
         if (source.type == DTYPE_U8)
             ((uint8_t *)values)[i] = c->saturated ? 0x77 : (uint8_t)random_bits(&c->random);
         else if (source.type == DTYPE_F32)
-            ((float *)values)[i] = c->saturated && format == PANEL_Q16 ? 0.9998F /* just fills its scale */
-                                   : c->saturated && i % GROUP_INPUTS ? 0 /* one spike rotates to all equal */
-                                                                      : value;
+            ((float *)values)[i] =
+                c->saturated && i % GROUP_INPUTS ? 0 /* one spike rotates to all equal */ : value;
+        else if (c->saturated && format == PANEL_Q12)
+            ((uint16_t *)values)[i] = f32_to_bf16(255.0F / 256); /* just fills its scale */
         else
             ((uint16_t *)values)[i] = source.type == DTYPE_F16 ? f32_to_f16(value) : f32_to_bf16(value);
         scales[i] = (uint8_t)(120 + random_below(&c->random, 10));
@@ -71,7 +73,7 @@ static double record_value(const struct gemm_kernel *kernel, const void *record,
         const struct i16_record *narrow = record;
         const double scale = narrow->scale[block];
         *tolerance = 0.51 * scale;
-        return scale * narrow->values[kernel->format == PANEL_MXFP4 && (k + 1) & 2 ? k ^ 3 : k];
+        return scale * narrow->values[(k + 1) & 2 ? k ^ 3 : k];
     }
     *tolerance = kernel->input == INPUT_BF16 ? fabsf(original) / 256 : 0;
     return kernel->input == INPUT_BF16 ? bf16_to_f32(((const uint16_t *)record)[k])
@@ -82,6 +84,8 @@ static bool prepare_row(struct gemm_case *c, size_t row, struct error *err)
 {
     const struct gemm_kernel *kernel = c->kernel;
     const bool rotated = panel_is_rotated(kernel->format);
+    /* Half steps in the largest value. For short sums, sixteen equal values get the fewest. */
+    const double steps = kernel->short_sums ? 87 : 253;
     float x[MAX_INPUTS] = {0};
     for (int k = 0; k < c->n_inputs && row != 2; k++) /* one row stays zero */
         x[k] = c->saturated && rotated && k % GROUP_INPUTS ? 0 : random_value(c);
@@ -98,7 +102,7 @@ static bool prepare_row(struct gemm_case *c, size_t row, struct error *err)
             double tolerance;
             const double got = record_value(kernel, c->records + (group * c->n_rows + row) * c->record_bytes,
                                             k, want[k], &tolerance);
-            if (!(fabs(got - want[k]) <= fmin(tolerance, largest / 253.0)))
+            if (!(fabs(got - want[k]) <= fmin(tolerance, largest / steps)))
                 return error_set(err, ERR_NUMERIC, "input %d is prepared as %g, not %g", k, got, want[k]);
             c->inputs[row * MAX_INPUTS + group * GROUP_INPUTS + k] = got;
         }

@@ -47,9 +47,9 @@ static void multiply_f16(const struct gemm_block *b)
     multiply(b, PANEL_F16);
 }
 
-static void multiply_q16(const struct gemm_block *b)
+static void multiply_q12(const struct gemm_block *b)
 {
-    multiply(b, PANEL_Q16);
+    multiply(b, PANEL_Q12);
 }
 
 static void multiply_q8(const struct gemm_block *b)
@@ -68,12 +68,12 @@ static void multiply_mxfp4(const struct gemm_block *b)
 }
 
 const struct gemm_kernel gemm_scalar[] = {
-    {"f32_f32_scalar", 0, PANEL_F32, INPUT_F32, 1, prepare, multiply_f32},
-    {"bf16_f32_scalar", 0, PANEL_BF16, INPUT_F32, 1, prepare, multiply_bf16},
-    {"f16_f32_scalar", 0, PANEL_F16, INPUT_F32, 1, prepare, multiply_f16},
-    {"q16_f32_scalar", 0, PANEL_Q16, INPUT_F32, 1, prepare, multiply_q16},
-    {"q8_f32_scalar", 0, PANEL_Q8, INPUT_F32, 1, prepare, multiply_q8},
-    {"q4_f32_scalar", 0, PANEL_Q4, INPUT_F32, 1, prepare, multiply_q4},
-    {"mxfp4_f32_scalar", 0, PANEL_MXFP4, INPUT_F32, 1, prepare, multiply_mxfp4},
+    {"f32_f32_scalar", 0, PANEL_F32, INPUT_F32, 1, prepare, .run = multiply_f32},
+    {"bf16_f32_scalar", 0, PANEL_BF16, INPUT_F32, 1, prepare, .run = multiply_bf16},
+    {"f16_f32_scalar", 0, PANEL_F16, INPUT_F32, 1, prepare, .run = multiply_f16},
+    {"q12_f32_scalar", 0, PANEL_Q12, INPUT_F32, 1, prepare, .run = multiply_q12},
+    {"q8_f32_scalar", 0, PANEL_Q8, INPUT_F32, 1, prepare, .run = multiply_q8},
+    {"q4_f32_scalar", 0, PANEL_Q4, INPUT_F32, 1, prepare, .run = multiply_q4},
+    {"mxfp4_f32_scalar", 0, PANEL_MXFP4, INPUT_F32, 1, prepare, .run = multiply_mxfp4},
     {0},
 };

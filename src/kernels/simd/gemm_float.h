@@ -16,10 +16,7 @@ static void float_prepare(void *records, size_t group_bytes, const float *row, i
     }
 }
 
-enum {
-    F32_RUN = 4, /* f32 steps that the loops here take as one */
-    WIDENED_GROUPS = 2,
-};
+enum { F32_RUN = 4 }; /* f32 steps that the loops here take as one */
 
 /* The weights that a vector of outputs gives to input `i` of a step. */
 INLINE vf widen_weights(enum panel_format format, const uint8_t *group, size_t step, size_t i, size_t output)
@@ -34,11 +31,13 @@ INLINE vf widen_weights(enum panel_format format, const uint8_t *group, size_t s
     const vi bytes = format == PANEL_Q8 ? lanes : nibble_levels(format, lanes, i >= 4);
     const vi levels =
         (bytes >> (int)(i % 4 * 8) & 0xFF) - (format == PANEL_Q8 ? (int)Q8_OFFSET : (int)NIBBLE_OFFSET);
-    return vi_to_float(levels) * group_scales(format, group, step * 8 / MXFP4_BLOCK, output);
+    return vi_to_float(levels) *
+           group_scales(format, group + panel_scales_offset(format), step * 8 / MXFP4_BLOCK, output);
 }
 
-INLINE void float_tile(const struct gemm_block *b, enum panel_format format, struct tile t,
-                       struct prefetcher *p)
+/* `eager` prefetches at each input, and not at each step. */
+INLINE void float_steps(const struct gemm_block *b, enum panel_format format, const bool eager, struct tile t,
+                        struct prefetcher *p)
 {
     const size_t step_inputs = format == PANEL_F32 ? F32_RUN : (size_t)panel_step_inputs(format);
     vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
@@ -47,8 +46,9 @@ INLINE void float_tile(const struct gemm_block *b, enum panel_format format, str
         const uint8_t *group = block_group(b, format, g);
         const float *x = tile_records(b, t, g, INPUT_F32);
         for (size_t step = 0; step < GROUP_INPUTS / step_inputs; step++) {
-            prefetch_step(p);
             FOR_UNROLLED (size_t i = 0; i < step_inputs; i++, x++) {
+                if (eager || i == 0)
+                    prefetch_step(p);
                 vf weights[PANEL_VECTORS];
                 FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
                     weights[v] = widen_weights(format, group, step, i, t.first_output + v * LANES);
@@ -61,18 +61,35 @@ INLINE void float_tile(const struct gemm_block *b, enum panel_format format, str
     tile_end(sums, b, t);
 }
 
-static void f32_tiles(const struct gemm_block *b, size_t ahead_bytes)
+INLINE void float_tile(const struct gemm_block *b, enum panel_format format, struct tile t,
+                       struct prefetcher *p)
 {
-    run_tiles(b, float_tile, PANEL_F32, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS, ahead_bytes);
+    float_steps(b, format, false, t, p);
+}
+
+INLINE void eager_tile(const struct gemm_block *b, enum panel_format format, struct tile t,
+                       struct prefetcher *p)
+{
+    float_steps(b, format, true, t, p);
+}
+
+static void f32_tiles(const struct gemm_block *b, size_t group_bytes)
+{
+    run_tiles(b, float_tile, PANEL_F32, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS,
+              group_bytes * F32_RUN / GROUP_INPUTS);
 }
 
 static void float_times_f32(const struct gemm_block *b)
 {
-    f32_tiles(b, (size_t)F32_RUN * STEP_BYTES);
+    if (b->n_rows <= FLOAT_TILE_ROWS)
+        run_tiles(b, eager_tile, PANEL_F32, FLOAT_TILE_ROWS, FLOAT_TILE_SUMS, STEP_BYTES);
+    else
+        f32_tiles(b, panel_group_bytes(PANEL_F32));
 }
 
-INLINE void widen_group(float *to, enum panel_format format, const uint8_t *group)
+INLINE void widen_to_floats(void *widened, enum panel_format format, const uint8_t *group)
 {
+    float *to = widened;
     for (size_t step = 0; step < (size_t)panel_group_steps(format); step++)
         FOR_UNROLLED (size_t i = 0; i < (size_t)panel_step_inputs(format); i++)
             FOR_UNROLLED (size_t output = 0; output < PANEL_OUTPUTS; output += LANES, to += LANES)
@@ -81,21 +98,10 @@ INLINE void widen_group(float *to, enum panel_format format, const uint8_t *grou
 
 INLINE void float_times_narrow(const struct gemm_block *b, enum panel_format format)
 {
-    if (b->n_rows <= 2 * FLOAT_TILE_ROWS) {
+    if (b->n_rows <= 2 * FLOAT_TILE_ROWS)
         run_tiles(b, float_tile, format, WIDENING_TILE_ROWS, FLOAT_TILE_SUMS, step_bytes(format));
-        return;
-    }
-    _Alignas(CACHE_LINE_BYTES) float widened[WIDENED_GROUPS][GROUP_INPUTS * PANEL_OUTPUTS];
-    struct gemm_block part = *b;
-    part.w = widened;
-    for (size_t first = 0; first < (size_t)b->n_groups; first += WIDENED_GROUPS, part.accumulate = true) {
-        part.n_groups = MIN(WIDENED_GROUPS, b->n_groups - (int)first);
-        for (int g = 0; g < part.n_groups; g++)
-            widen_group(widened[g], format, block_group(b, format, first + g));
-        part.x = (const char *)b->x + first * b->x_group_bytes;
-        part.ahead = (const char *)b->ahead + first * panel_group_bytes(format);
-        f32_tiles(&part, panel_group_bytes(format) * F32_RUN / GROUP_INPUTS);
-    }
+    else
+        run_widened(b, format, widen_to_floats, panel_group_bytes(PANEL_F32), f32_tiles);
 }
 
 static void float_times_bf16(const struct gemm_block *b)

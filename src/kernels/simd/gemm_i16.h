@@ -1,6 +1,5 @@
-/* Products of 16-bit inputs and Q16 or MXFP4 weights: up to twice the rate of f32, and within 1e-4 of it.
- * Each block is summed exactly in 32-bit integers. The including file defines I16_TILE_ROWS and
- * I16_TILE_SUMS, Q16_TILE_ROWS and Q16_TILE_SUMS, and: */
+/* Products of 16-bit inputs and Q12 or MXFP4 weights: up to twice the rate of f32, and within 1e-4 of it.
+ * Each block is summed exactly in 32-bit integers. The including file defines multiply_bytes, and: */
 #pragma once
 
 #include "kernels/simd/tiles.h"
@@ -8,7 +7,6 @@
 /* sum + the two products of each lane's pairs. */
 INLINE vi dot_i16(vi sum, vi weights, vi x);
 
-typedef uint16_t vh __attribute__((vector_size(4 * LANES)));
 typedef int16_t half_vh __attribute__((vector_size(2 * LANES)));
 
 enum {
@@ -17,7 +15,8 @@ enum {
     /* The largest inputs for which a block's sum cannot overflow. Levels reach 12; and 64 inputs are at most
        8 times as long as their largest. */
     MXFP4_LARGEST_INPUT = INT32_MAX / (12 * LEVEL_UNIT * MXFP4_BLOCK),
-    Q16_LARGEST_INPUT = INT32_MAX / (8 * Q16_LENGTH),
+    Q12_LARGEST_INPUT = INT32_MAX / (8 * Q12_LENGTH),
+    STEP_PAIRS = 4, /* in a step of either format */
 };
 
 static const int8_t mxfp4_signed_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
@@ -25,21 +24,19 @@ static const int8_t mxfp4_signed_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -
 INLINE void i16_narrow(void *records, size_t group_bytes, const float *row, int n,
                        const enum panel_format format)
 {
-    const size_t n_blocks = format == PANEL_MXFP4 ? GROUP_INPUTS / MXFP4_BLOCK : 1;
-    const size_t block_vectors = GROUP_VECTORS / n_blocks;
+    const size_t block_vectors = panel_block_inputs(format) / LANES;
     const vi moves = ((vi_lane_numbers() + 1) & 2) != 0; /* the middle two of each four */
     for (int first = 0; first < n; first += GROUP_INPUTS, records = (char *)records + group_bytes) {
         struct i16_record *record = records;
         vf values[GROUP_VECTORS];
         load_input_group(values, row + first, n - first, format);
-        FOR_UNROLLED (size_t block = 0; block < n_blocks; block++) {
+        FOR_UNROLLED (size_t block = 0; block < GROUP_VECTORS / block_vectors; block++) {
             const struct block_scale scale =
-                scale_block(values + block * block_vectors, block_vectors,
-                            format == PANEL_MXFP4 ? MXFP4_LARGEST_INPUT : Q16_LARGEST_INPUT);
+                scale_block(values + block * block_vectors, block_vectors, vf_splat(0),
+                            format == PANEL_MXFP4 ? MXFP4_LARGEST_INPUT : Q12_LARGEST_INPUT);
             record->scale[block] = scale.step;
             FOR_UNROLLED (size_t v = block * block_vectors; v < (block + 1) * block_vectors; v++) {
-                if (format == PANEL_MXFP4)
-                    values[v] = vf_select(moves, vf_swap(vf_swap(values[v], 1), 2), values[v]);
+                values[v] = vf_select(moves, vf_swap(vf_swap(values[v], 1), 2), values[v]);
                 const half_vh narrow = __builtin_convertvector(vf_round(values[v] * scale.inverse), half_vh);
                 memcpy(record->values + v * LANES, &narrow, sizeof narrow);
             }
@@ -52,73 +49,131 @@ static void i16_prepare(void *records, size_t group_bytes, const float *row, int
     if (format == PANEL_MXFP4)
         i16_narrow(records, group_bytes, row, n, PANEL_MXFP4);
     else
-        i16_narrow(records, group_bytes, row, n, PANEL_Q16);
+        i16_narrow(records, group_bytes, row, n, PANEL_Q12);
 }
 
-INLINE void q16_step(vi sums[MAX_TILE_ROWS][PANEL_VECTORS], struct tile t, const uint8_t *group,
-                     const struct i16_record *x, size_t step)
+/* The weights that a vector of outputs gives to one of the four pairs of inputs in a step. */
+INLINE vi unpack_pairs(enum panel_format format, const uint8_t *group, size_t step, size_t pair,
+                       size_t output)
 {
-    vi weights[PANEL_VECTORS];
-    FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-        weights[v] = group_lanes(group, step, t.first_output + v * LANES);
-    FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
-        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-            sums[r][v] = dot_i16(sums[r][v], weights[v], vi_splat_bytes(x[r].values + step * 2));
+    const int half = (int)pair / 2;
+    if (format == PANEL_MXFP4) {
+        const vh levels = (vh)vi_look_up((const uint8_t *)mxfp4_signed_levels,
+                                         nibbles(group_lanes(group, step, output), half));
+        return (vi)(pair % 2 ? levels & 0xFF00 : levels << 8);
+    }
+    /* The other byte of each 16 bits gets the factor 0. */
+    const vh codes = (vh)group_lanes(group, 3 * step + 2, output) >> 4 * half;
+    return multiply_bytes(
+        group_lanes(group, 3 * step + half, output),
+        vi_look_up((const uint8_t *)q12_factors, (vi)(pair % 2 ? codes & 0x0F00 : codes & 0x000F)));
 }
 
-INLINE void mxfp4_step(vi sums[MAX_TILE_ROWS][PANEL_VECTORS], struct tile t, const uint8_t *group,
-                       const struct i16_record *x, size_t step)
+INLINE void widen_to_pairs(void *widened, enum panel_format format, const uint8_t *group)
 {
-    FOR_UNROLLED (size_t half = 0; half < 2; half++) {
-        vi levels[PANEL_VECTORS];
-        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-            levels[v] = vi_look_up((const uint8_t *)mxfp4_signed_levels,
-                                   nibbles(group_lanes(group, step, t.first_output + v * LANES), (int)half));
-        FOR_UNROLLED (size_t odd = 0; odd < 2; odd++)
-            FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
-                FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                    sums[r][v] = dot_i16(sums[r][v], (vi)(odd ? (vh)levels[v] & 0xFF00 : (vh)levels[v] << 8),
-                                         vi_splat_bytes(x[r].values + step * 8 + half * 4 + odd * 2));
+    uint8_t *to = widened;
+    for (size_t step = 0; step < (size_t)panel_group_steps(format);
+         step++, to += (size_t)STEP_PAIRS * STEP_BYTES) {
+        FOR_UNROLLED (size_t output = 0; output < PANEL_OUTPUTS; output += LANES) {
+            vi pairs[STEP_PAIRS];
+            FOR_UNROLLED (size_t pair = 0; pair < STEP_PAIRS; pair++)
+                pairs[pair] = unpack_pairs(format, group, step, pair, output);
+            FOR_UNROLLED (size_t pair = 0; pair < STEP_PAIRS; pair++)
+                vi_store(to + pair * STEP_BYTES + output * 4, pairs[pair]);
+        }
+    }
+    memcpy(to, group + panel_scales_offset(format), SCALES_BYTES);
+}
+
+INLINE void i16_step(vi sums[MAX_TILE_ROWS][PANEL_VECTORS], enum panel_format format, const bool widened,
+                     struct tile t, const uint8_t *group, const struct i16_record *x, size_t step,
+                     struct prefetcher *p)
+{
+    FOR_UNROLLED (size_t pair = 0; pair < STEP_PAIRS; pair++) {
+        if (widened ? pair % MANY_PREFETCH_STEPS == 0 : pair < step_bytes(format) / STEP_BYTES)
+            prefetch_step(p);
+        vi weights[PANEL_VECTORS];
+        FOR_UNROLLED (size_t v = 0, output = t.first_output; v < t.n_vectors; v++, output += LANES)
+            weights[v] = widened ? group_lanes(group, step * STEP_PAIRS + pair, output)
+                                 : unpack_pairs(format, group, step, pair, output);
+        FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++) {
+            const vi inputs = vi_splat_bytes(x[r].values + (step * STEP_PAIRS + pair) * 2);
+            FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+                sums[r][v] = dot_i16(sums[r][v], weights[v], inputs);
+        }
     }
 }
 
-INLINE void i16_tile(const struct gemm_block *b, enum panel_format format, struct tile t,
+INLINE void i16_tile(const struct gemm_block *b, enum panel_format format, const bool widened, struct tile t,
                      struct prefetcher *p)
 {
-    const bool mxfp4 = format == PANEL_MXFP4;
-    const size_t n_blocks = mxfp4 ? GROUP_INPUTS / MXFP4_BLOCK : 1;
+    const size_t n_blocks = GROUP_INPUTS / panel_block_inputs(format);
     const size_t block_steps = (size_t)panel_group_steps(format) / n_blocks;
+    const size_t group_bytes = widened ? wide_group_bytes(2) : panel_group_bytes(format);
     tile_clear(b, t);
     for (size_t at = 0; at < (size_t)b->n_groups * n_blocks; at++) {
         const size_t block = at % n_blocks;
-        const uint8_t *group = block_group(b, format, at / n_blocks);
+        const uint8_t *group = (const uint8_t *)b->w + at / n_blocks * group_bytes;
         const struct i16_record *x = tile_records(b, t, at / n_blocks, INPUT_I16);
         vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
         FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
             FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
                 sums[r][v] = vi_splat(0);
-        FOR_ROLLED (size_t step = 0; step < block_steps; step++) {
-            prefetch_step(p);
-            if (mxfp4)
-                mxfp4_step(sums, t, group, x, block * block_steps + step);
-            else
-                q16_step(sums, t, group, x, step);
-        }
+        FOR_ROLLED (size_t step = 0; step < block_steps; step++)
+            i16_step(sums, format, widened, t, group, x, block * block_steps + step, p);
         FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++) {
-            const vf scales = group_scales(format, group, block, t.first_output + v * LANES) *
-                              (mxfp4 ? 1.0F / LEVEL_UNIT : 1);
+            const vf scales =
+                group_scales(format, group + group_bytes - SCALES_BYTES, block, t.first_output + v * LANES) *
+                (format == PANEL_MXFP4 ? 1.0F / LEVEL_UNIT : 1);
             FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
                 add_block_sum(tile_sums(b, t, r, v), sums[r][v], scales, x[r].scale[block]);
         }
     }
 }
 
-static void i16_times_mxfp4(const struct gemm_block *b)
+INLINE void i16_few_tile(const struct gemm_block *b, enum panel_format format, struct tile t,
+                         struct prefetcher *p)
 {
-    run_tiles(b, i16_tile, PANEL_MXFP4, I16_TILE_ROWS, I16_TILE_SUMS, step_bytes(PANEL_MXFP4));
+    i16_tile(b, format, false, t, p);
 }
 
-static void i16_times_q16(const struct gemm_block *b)
+INLINE void i16_many_tile(const struct gemm_block *b, enum panel_format format, struct tile t,
+                          struct prefetcher *p)
 {
-    run_tiles(b, i16_tile, PANEL_Q16, Q16_TILE_ROWS, Q16_TILE_SUMS, step_bytes(PANEL_Q16));
+    i16_tile(b, format, true, t, p);
+}
+
+INLINE void i16_many(const struct gemm_block *b, enum panel_format format, size_t group_bytes)
+{
+    run_tiles(b, i16_many_tile, format, MANY_ROWS, MANY_SUMS,
+              group_bytes * MANY_PREFETCH_STEPS / (GROUP_INPUTS / 2));
+}
+
+INLINE void i16_times(const struct gemm_block *b, enum panel_format format, widened_kernel *many)
+{
+    if (b->n_rows <= FEW_ROWS)
+        run_tiles(b, i16_few_tile, format, FEW_ROWS, FEW_SUMS,
+                  CEIL_DIV(step_bytes(format), step_bytes(format) / STEP_BYTES));
+    else
+        run_widened(b, format, widen_to_pairs, wide_group_bytes(2), many);
+}
+
+static void i16_many_mxfp4(const struct gemm_block *b, size_t group_bytes)
+{
+    i16_many(b, PANEL_MXFP4, group_bytes);
+}
+
+static void i16_times_mxfp4(const struct gemm_block *b)
+{
+    i16_times(b, PANEL_MXFP4, i16_many_mxfp4);
+}
+
+static void i16_many_q12(const struct gemm_block *b, size_t group_bytes)
+{
+    i16_many(b, PANEL_Q12, group_bytes);
+}
+
+static void i16_times_q12(const struct gemm_block *b)
+{
+    i16_times(b, PANEL_Q12, i16_many_q12);
 }

@@ -17,6 +17,7 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vh __attribute__((vector_size(4 * LANES))); /* two halves in each lane */
 
 INLINE vf vf_splat(float value)
 {
@@ -41,6 +42,18 @@ INLINE vi vi_load(const void *from)
     vi v;
     memcpy(&v, from, sizeof v);
     return v;
+}
+
+INLINE void vi_store(void *to, vi v)
+{
+    memcpy(to, &v, sizeof v);
+}
+
+/* Stores a vector, and keeps the compiler from holding on to it in a register. */
+INLINE void set_aside(vi *to, vi v)
+{
+    *to = v;
+    __asm__ volatile("" : "+m"(*to));
 }
 
 INLINE vi vi_lane_numbers(void)
@@ -108,12 +121,11 @@ INLINE vf vf_min(vf a, vf b);
 INLINE vi vf_round(vf v);
 INLINE float vf_sum(vf v);
 INLINE float vf_largest(vf v);
-INLINE int32_t vi_sum(vi v);
 INLINE vf vf_load_f16(const void *from);
 INLINE void vf_store_f16(void *to, vf v);
 INLINE vi vi_load_u8(const void *from); /* LANES values, widened */
 INLINE vi vi_load_u16(const void *from);
-INLINE void vi_store_i8(void *to, vi v);
+INLINE vi vi_pack_i8(const vi values[4]);                /* each from -128 to 127, into a byte */
 INLINE vi vi_look_up(const uint8_t table[16], vi bytes); /* table[b] for each byte b, all below 16 */
 INLINE vf vf_swap(vf v, int distance);                   /* lane i takes lane i ^ distance */
 INLINE void vf_transpose(vf rows[LANES]);

@@ -9,6 +9,19 @@
 
 enum { PANEL_VECTORS = PANEL_OUTPUTS / LANES, GROUP_VECTORS = GROUP_INPUTS / LANES, MAX_TILE_ROWS = 12 };
 
+/* Integer kernels have two forms. For a few rows they unpack weights in registers, and so have fewer left for
+ * sums. For many they read weights that need no unpacking. */
+enum {
+    FEW_ROWS = REGISTERS / 4,
+    FEW_SUMS = 2 * FEW_ROWS,
+    MANY_ROWS = REGISTERS * 3 / 8,
+    MANY_SUMS = 2 * MANY_ROWS
+};
+
+/* Many rows take several passes even for one tile's height, so each pass need only prefetch at every so many
+ * steps. A pass at full speed has no instruction to spare. */
+enum { MANY_PREFETCH_STEPS = PANEL_VECTORS / 2 };
+
 /* The rows and outputs whose sums stay in registers while a kernel passes over the groups. */
 struct tile {
     size_t first_row, n_rows;
@@ -81,6 +94,30 @@ INLINE void run_tiles(const struct gemm_block *block, tile_kernel *kernel, const
     }
 }
 
+typedef void group_widener(void *to, enum panel_format format, const uint8_t *group);
+
+/* `group_bytes` are to be prefetched for each group. */
+typedef void widened_kernel(const struct gemm_block *b, size_t group_bytes);
+
+/* Unpacks a block into the level 1 cache, a few groups of `wide_bytes` at a time, for all its rows to use. */
+INLINE void run_widened(const struct gemm_block *b, enum panel_format format, group_widener *widen,
+                        const size_t wide_bytes, widened_kernel *kernel)
+{
+    _Alignas(CACHE_LINE_BYTES) uint8_t widened[GEMM_SLICE_BYTES];
+    const size_t group_bytes = panel_group_bytes(format);
+    struct gemm_block part = *b;
+    part.w = widened;
+    for (size_t first = 0; first < (size_t)b->n_groups;
+         first += (size_t)part.n_groups, part.accumulate = true) {
+        part.n_groups = (int)MIN(sizeof widened / wide_bytes, (size_t)b->n_groups - first);
+        for (size_t g = 0; g < (size_t)part.n_groups; g++)
+            widen(widened + g * wide_bytes, format, (const uint8_t *)b->w + (first + g) * group_bytes);
+        part.x = (const char *)b->x + first * b->x_group_bytes;
+        part.ahead = (const char *)b->ahead + first * group_bytes;
+        kernel(&part, group_bytes);
+    }
+}
+
 INLINE float *tile_sums(const struct gemm_block *b, struct tile t, size_t row, size_t vector)
 {
     return b->y + (t.first_row + row) * b->y_stride + t.first_output + vector * LANES;
@@ -114,14 +151,14 @@ INLINE void add_block_sum(float *total, vi sum, vf weight_scales, float input_sc
     vf_store(total, vf_fma(vi_to_float(sum) * weight_scales, vf_splat(input_scale), vf_load(total)));
 }
 
-/* How a block of inputs maps to integers up to `largest_integer`. */
+/* How a block of inputs maps to integers. */
 struct block_scale {
     float step, inverse;
 };
 
-INLINE struct block_scale scale_block(const vf *values, size_t n_vectors, float largest_integer)
+/* Takes each value, and each lane of `maxima`, to at most `largest_integer`. */
+INLINE struct block_scale scale_block(const vf *values, size_t n_vectors, vf maxima, float largest_integer)
 {
-    vf maxima = {0};
     vf faults = {0}; /* zero, unless a value is not finite; integers could not carry that on */
     FOR_UNROLLED (size_t v = 0; v < n_vectors; v++) {
         maxima = vf_max(maxima, vf_abs(values[v]));
@@ -161,12 +198,17 @@ INLINE vi nibble_levels(enum panel_format format, vi lanes, int half)
     return vi_look_up(format == PANEL_Q4 ? q4_levels : mxfp4_levels, nibbles(lanes, half));
 }
 
-INLINE vf group_scales(enum panel_format format, const uint8_t *group, size_t block, size_t output)
+INLINE vf group_scales(enum panel_format format, const uint8_t *scales, size_t block, size_t output)
 {
-    const uint8_t *scales = group + panel_scales_offset(format);
     if (format == PANEL_MXFP4)
         return (vf)((vu)vi_load_u8(scales + block * PANEL_OUTPUTS + output) << 23) * 0.5F;
     return (vf)((vu)vi_load_u16(scales + output * 2) << 16);
+}
+
+/* Of a group whose weights take `weight_bytes` each, and whose scales follow them unchanged. */
+INLINE size_t wide_group_bytes(size_t weight_bytes)
+{
+    return weight_bytes * GROUP_INPUTS * PANEL_OUTPUTS + SCALES_BYTES;
 }
 
 /* One group of a row with `n` values left, rotated as by rotate_group if the format wants that. */

@@ -54,13 +54,6 @@ INLINE float vf_largest(vf v)
     return v[0];
 }
 
-INLINE int32_t vi_sum(vi v)
-{
-    FOR_UNROLLED (int round = 0; round < 3; round++)
-        v += (vi)vf_swap((vf)v, 4 >> round);
-    return v[0];
-}
-
 INLINE vf vf_load_f16(const void *from)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
@@ -81,11 +74,17 @@ INLINE vi vi_load_u16(const void *from)
     return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }
 
-INLINE void vi_store_i8(void *to, vi v)
+INLINE vi vi_pack_i8(const vi values[4])
 {
-    const __m128i halves =
-        _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
-    _mm_storel_epi64(to, _mm_packs_epi16(halves, halves));
+    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)values[0], (__m256i)values[1]),
+                                             _mm256_packs_epi32((__m256i)values[2], (__m256i)values[3]));
+    return (vi)_mm256_permutevar8x32_epi32(bytes, (__m256i)(vi){0, 4, 1, 5, 2, 6, 3, 7});
+}
+
+/* In each 16 bits, the sum of two products of an unsigned byte and a signed one. It saturates. */
+INLINE vi multiply_bytes(vi unsigned_bytes, vi signed_bytes)
+{
+    return (vi)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
 }
 
 INLINE vi vi_look_up(const uint8_t table[16], vi bytes)

@@ -43,11 +43,6 @@ INLINE float vf_largest(vf v)
     return _mm512_reduce_max_ps(v);
 }
 
-INLINE int32_t vi_sum(vi v)
-{
-    return _mm512_reduce_add_epi32((__m512i)v);
-}
-
 INLINE vf vf_load_f16(const void *from)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
@@ -68,9 +63,18 @@ INLINE vi vi_load_u16(const void *from)
     return (vi)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }
 
-INLINE void vi_store_i8(void *to, vi v)
+INLINE vi vi_pack_i8(const vi values[4])
 {
-    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)v));
+    const __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)values[0], (__m512i)values[1]),
+                                             _mm512_packs_epi32((__m512i)values[2], (__m512i)values[3]));
+    const vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return (vi)_mm512_permutexvar_epi32((__m512i)order, bytes);
+}
+
+/* In each 16 bits, the sum of two products of an unsigned byte and a signed one. It saturates. */
+INLINE vi multiply_bytes(vi unsigned_bytes, vi signed_bytes)
+{
+    return (vi)_mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
 }
 
 INLINE vi vi_look_up(const uint8_t table[16], vi bytes)

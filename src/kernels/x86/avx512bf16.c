@@ -19,6 +19,6 @@ INLINE void vf_store_bf16(void *to, vf v)
 
 const struct gemm_kernel gemm_avx512bf16[] = {
     {"bf16_bf16_avx512bf16", CPU_AVX512_BF16, PANEL_BF16, INPUT_BF16, BF16_TILE_ROWS, bf16_prepare,
-     bf16_times_bf16},
+     .run = bf16_times_bf16},
     {0},
 };

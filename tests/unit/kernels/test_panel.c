@@ -40,7 +40,7 @@ static void matrix_fill(struct matrix *m, enum dtype type, int n_outputs, int n_
 {
     const size_t n = (size_t)n_outputs * n_inputs;
     *m = (struct matrix){.values = xcalloc(type == DTYPE_U8 ? n / 2 : n, dtype_bytes(type))};
-    m->source = (struct panel_source){type, m->values, m->scales, n_outputs, n_inputs};
+    m->source = (struct panel_source){type, m->values, m->scales, n_outputs, n_inputs, false};
     struct random random = {n};
     for (size_t at = 0; at < n; at++) {
         const size_t output = at / n_inputs;
@@ -95,7 +95,7 @@ static void check_packing(enum panel_format format, enum dtype type, int n_outpu
             assert_close(error, 0, tolerance * length);
         }
     }
-    for (int output = 0; format < PANEL_Q16 && output < n_outputs; output++) {
+    for (int output = 0; format < PANEL_Q12 && output < n_outputs; output++) {
         float row[MAX_INPUTS];
         panel_unpack_output(row, format, panel, output, n_inputs);
         assert_memory_equal(row, m.meant[output], n_inputs * sizeof *row);
@@ -129,28 +129,65 @@ static void published_formats_are_kept_exactly(void **state)
 static void quantised_formats_err_as_their_bits_allow(void **state)
 {
     (void)state;
+    check_shapes(PANEL_Q12, DTYPE_BF16, 8.0 / Q12_LENGTH);
     for (enum dtype type = DTYPE_F32; type <= DTYPE_F16; type++) {
-        check_shapes(PANEL_Q16, type, 8.0 / Q16_LENGTH);
         check_shapes(PANEL_Q8, type, 0.012);
         check_shapes(PANEL_Q4, type, 0.2);
     }
 }
 
-static void q16_keeps_every_bit_of_all_but_small_weights(void **state)
+/* `spike` takes the place of one weight in each row; a group that it dominates has the coarsest scale. */
+static void check_q12(float spike, double steps_in_length)
 {
-    (void)state;
     struct matrix m;
     matrix_fill(&m, DTYPE_BF16, PANEL_OUTPUTS, GROUP_INPUTS);
-    uint8_t *panel = pack(PANEL_Q16, &m.source);
+    for (size_t output = 0; output < PANEL_OUTPUTS; output++)
+        m.meant[output][output] =
+            store_float(&m, output * GROUP_INPUTS + output, spike * (float)(1 + output));
+    uint8_t *panel = pack(PANEL_Q12, &m.source);
     float group[GROUP_INPUTS][PANEL_OUTPUTS];
-    panel_unpack_group(group, PANEL_Q16, panel);
+    panel_unpack_group(group, PANEL_Q12, panel);
     for (int output = 0; output < PANEL_OUTPUTS; output++) {
+        float row[GROUP_INPUTS];
+        panel_unpack_output(row, PANEL_Q12, panel, output, GROUP_INPUTS);
         double length = 0;
         for (int k = 0; k < GROUP_INPUTS; k++)
             length = hypot(length, m.meant[output][k]);
-        for (int k = 0; k < GROUP_INPUTS; k++)
+        for (int k = 0; k < GROUP_INPUTS; k++) {
             assert_close(group[k][output], m.meant[output][k],
-                         fabsf(m.meant[output][k]) >= length / 63 ? 0 : length / 32760);
+                         fabsf(m.meant[output][k]) >= length / 63 ? 0 : length / steps_in_length);
+            assert_close(row[k], group[k][output], 0);
+        }
+    }
+    free(panel);
+    free(m.values);
+}
+
+static void q12_keeps_every_bit_of_all_but_small_weights(void **state)
+{
+    (void)state;
+    check_q12(0.5F, 32760);
+    check_q12(40, 16320);
+    check_q12(-40, 16320);
+    assert_int_equal(panel_group_bytes(PANEL_Q12), GROUP_INPUTS * PANEL_OUTPUTS * 12 / 8 + SCALES_BYTES);
+}
+
+static void q8_runs_fit_short_sums(void **state)
+{
+    (void)state;
+    struct matrix m;
+    matrix_fill(&m, DTYPE_F32, PANEL_OUTPUTS, GROUP_INPUTS);
+    store_float(&m, 0, 1000); /* rotates to equal values, which make the longest runs */
+    m.source.short_sums = true;
+    uint8_t *panel = pack(PANEL_Q8, &m.source);
+    for (size_t half = 0; half < (size_t)PANEL_OUTPUTS * 2; half++) {
+        for (size_t run = 0; run < GROUP_INPUTS; run += Q8_RUN_INPUTS) {
+            double length = 0;
+            for (size_t k = run; k < run + Q8_RUN_INPUTS; k += 4)
+                for (size_t i = 0; i < 2; i++)
+                    length = hypot(length, panel[k / 4 * STEP_BYTES + half * 2 + i] - Q8_OFFSET);
+            assert_true(length <= Q8_RUN_LENGTH);
+        }
     }
     free(panel);
     free(m.values);
@@ -159,9 +196,15 @@ static void q16_keeps_every_bit_of_all_but_small_weights(void **state)
 static void zeros_stay_zero_and_broken_weights_stay_broken(void **state)
 {
     (void)state;
-    const float values[4][2] = {{0, 0}, {1, NAN}, {INFINITY, 1}, {1e-42F, 0}};
-    for (enum panel_format format = PANEL_Q16; format <= PANEL_Q4; format++) {
-        uint8_t *panel = pack(format, &(struct panel_source){DTYPE_F32, values, NULL, 4, 2});
+    const float values[4][2] = {{0, 0}, {1, NAN}, {INFINITY, 1}, {1e-40F, 0}};
+    uint16_t halves[8];
+    for (size_t i = 0; i < COUNT_OF(halves); i++)
+        halves[i] = f32_to_bf16(values[i / 2][i % 2]);
+    for (enum panel_format format = PANEL_Q12; format <= PANEL_Q4; format++) {
+        const enum dtype type = format == PANEL_Q12 ? DTYPE_BF16 : DTYPE_F32;
+        uint8_t *panel =
+            pack(format, &(struct panel_source){type, type == DTYPE_F32 ? (const void *)values : halves, NULL,
+                                                4, 2, true});
         float group[GROUP_INPUTS][PANEL_OUTPUTS];
         panel_unpack_group(group, format, panel);
         assert_close(unpacked(group, panel_is_rotated(format), 0, 0), 0, 0);
@@ -177,7 +220,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(published_formats_are_kept_exactly),
         cmocka_unit_test(quantised_formats_err_as_their_bits_allow),
-        cmocka_unit_test(q16_keeps_every_bit_of_all_but_small_weights),
+        cmocka_unit_test(q12_keeps_every_bit_of_all_but_small_weights),
+        cmocka_unit_test(q8_runs_fit_short_sums),
         cmocka_unit_test(zeros_stay_zero_and_broken_weights_stay_broken),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
