@@ -5,8 +5,9 @@
 #include "base/alloc.h"
 #include "engine/disk/entry.h"
 
-/* Raise it after mending a fault that left wrong values in the cache. Every stored entry then misses. */
-enum { VALUES_REVISION = 1 };
+/* Raise it when the values that reach the cache change, by a mended fault or new arithmetic. Every stored
+ * entry then misses. */
+enum { VALUES_REVISION = 2 };
 
 struct engine_identity identity_take(const struct model *m, const struct device *device,
                                      const struct budget *budget, struct team *team)

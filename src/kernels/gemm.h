@@ -18,7 +18,7 @@ enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I16, INPUT_I8 }; /* ever narrower
  * two change places, as a lane's even bytes are multiplied before its odd ones. */
 struct i16_record {
     int16_t values[GROUP_INPUTS];
-    float scale[2];
+    float scale[2]; /* of a value, over the unit of a weight's level */
 };
 
 /* The record of INPUT_I8. Against MXFP4 it is two blocks of 32 values, and otherwise one of 64. */
@@ -27,6 +27,13 @@ struct i8_record {
     float scale[2];
     int32_t start[4]; /* of each run's sums: what cancels the weights' offset */
 };
+
+/* What an MXFP4 value of 1 is, as an integer kernel holds it. With 16-bit inputs a level lands in the upper
+ * byte, which saves extending its sign. */
+static inline int gemm_level_unit(enum panel_format format, enum gemm_input input)
+{
+    return format != PANEL_MXFP4 ? 1 : input == INPUT_I16 ? 2 * 256 : 2;
+}
 
 static inline size_t gemm_record_bytes(enum gemm_input input)
 {
@@ -40,7 +47,7 @@ enum { GEMM_SLICE_BYTES = 17 << 10 };
 
 struct gemm_block {
     float *y;        /* 32 sums for each row */
-    size_t y_stride; /* floats from row to row */
+    size_t y_stride; /* floats from row to row; for integer inputs, always 32 */
     bool accumulate; /* add to y, rather than overwrite it */
     const void *x;   /* records, [group][row] */
     size_t x_group_bytes;

@@ -4,6 +4,7 @@ enum {
     STREAMING_ROWS = 2, /* up to these, a product waits for memory and not for arithmetic */
     STREAM_AHEAD_BYTES = 2048,
     MAX_BLOCK_ROWS = 264, /* a multiple of every kernel's tile */
+    MIN_BLOCK_ROWS = 48,
     MAX_TASK_PANELS = 8,
     TASKS_PER_WORKER = 8, /* enough that none waits long for the last */
     PANEL_SUMS = MAX_BLOCK_ROWS * PANEL_OUTPUTS,
@@ -175,17 +176,28 @@ static void run_task(const void *argument, size_t number, int worker)
     store(sums, &t);
 }
 
-void products_run(const struct call *call, struct worker_areas areas, struct product *products, int count)
+/* Returns the number of blocks times panels. */
+static size_t cut_rows(struct product *products, int count, int most_rows)
 {
-    size_t n_pieces = 0; /* blocks times panels */
+    size_t n_pieces = 0;
     for (struct product *p = products; p < products + count; p++) {
-        if (p->n_rows == 0)
-            return;
-        const int even_rows = CEIL_DIV(p->n_rows, CEIL_DIV(p->n_rows, MAX_BLOCK_ROWS));
+        const int even_rows = CEIL_DIV(p->n_rows, CEIL_DIV(p->n_rows, most_rows));
         p->block_rows = ROUND_UP(even_rows, p->factors[0].input->kernel->tile_rows);
         p->n_blocks = CEIL_DIV(p->n_rows, p->block_rows);
         n_pieces += (size_t)p->n_blocks * count_panels(p);
     }
+    return n_pieces;
+}
+
+void products_run(const struct call *call, struct worker_areas areas, struct product *products, int count)
+{
+    if (count == 0 || products[0].n_rows == 0)
+        return;
+    /* Each block unpacks the weights anew, so blocks are smaller only where workers would want for tasks. */
+    size_t n_pieces = cut_rows(products, count, MAX_BLOCK_ROWS);
+    for (int rows = MAX_BLOCK_ROWS / 2;
+         rows >= MIN_BLOCK_ROWS && n_pieces < (size_t)call_workers(call) * TASKS_PER_WORKER / 2; rows /= 2)
+        n_pieces = cut_rows(products, count, rows);
     const size_t fair_panels = MAX(1, n_pieces / ((size_t)call_workers(call) * TASKS_PER_WORKER));
     size_t n_tasks = 0;
     for (struct product *p = products; p < products + count; p++) {

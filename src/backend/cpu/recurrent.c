@@ -4,20 +4,20 @@
 
 #include "backend/cpu/operators.h"
 
-enum { CONV_CHANNELS = 1024 }; /* in a task */
+enum { MOST_CHANNELS = 1024, LEAST_CHANNELS = 32, LEAST_VALUES = 1024 }; /* in a task of the convolution */
 
 struct conv_job {
     const struct short_conv_op *op;
     const struct vector_kernels *vector;
     struct worker_areas windows;
-    size_t n_blocks;
+    size_t block_channels, n_blocks;
 };
 
 /* Row t of the sequence's input, where t < 0 reaches into its history. */
 static const float *conv_input(const struct short_conv_op *op, const struct batch_sequence *sequence, int t,
                                size_t channel)
 {
-    static const float zeros[CONV_CHANNELS];
+    static const float zeros[MOST_CHANNELS];
     if (t >= 0)
         return f32_row(op->x, sequence->first_row + t) + channel;
     if (sequence->source_slot == NO_SLOT)
@@ -32,8 +32,8 @@ static void convolve_block(const void *argument, size_t task, int worker)
     const struct short_conv_op *op = job->op;
     const struct batch_sequence *sequence = batch_sequence_at(op->batch, task / job->n_blocks);
     const size_t width = (size_t)op->x.width;
-    const size_t channel = task % job->n_blocks * CONV_CHANNELS;
-    const size_t n = MIN(CONV_CHANNELS, width - channel);
+    const size_t channel = task % job->n_blocks * job->block_channels;
+    const size_t n = MIN(job->block_channels, width - channel);
     const int n_past = op->taps->n_outputs - 1;
 
     const float **window = area_of(job->windows, worker);
@@ -52,9 +52,12 @@ static void convolve_block(const void *argument, size_t task, int worker)
 void cpu_short_conv(struct call *call, const void *record)
 {
     const struct short_conv_op *op = record;
+    const size_t width = (size_t)op->x.width;
+    const size_t fair = MAX(width / call_workers(call), LEAST_VALUES / MAX(1, (size_t)op->x.n_rows));
+    const size_t channels = MIN(MOST_CHANNELS, ROUND_UP(MAX(1, fair), LEAST_CHANNELS));
     const struct conv_job job = {op, call->device->vector,
-                                 call_take_each(call, (size_t)op->taps->n_outputs, sizeof(float *)),
-                                 CEIL_DIV((size_t)op->x.width, CONV_CHANNELS)};
+                                 call_take_each(call, (size_t)op->taps->n_outputs, sizeof(float *)), channels,
+                                 CEIL_DIV(width, channels)};
     if (!call_is_measuring(call))
         pool_run(call->pool, op->batch->sequences.n_rows * job.n_blocks, convolve_block, &job);
 }

@@ -7,13 +7,13 @@
 #include "base/alloc.h"
 #include "base/random.h"
 
-enum { Y_STRIDE = PANEL_OUTPUTS + 3, MAX_INPUTS = 4 * GROUP_INPUTS };
+enum { MAX_INPUTS = 4 * GROUP_INPUTS };
 static const float GUARD = -12345;
 
 struct gemm_case {
     const struct gemm_kernel *kernel;
     struct random random;
-    size_t n_rows, n_groups, record_bytes;
+    size_t n_rows, n_groups, record_bytes, y_stride;
     int n_inputs;
     bool saturated; /* every value as large as it can be, to provoke overflow */
     char *panel, *records;
@@ -65,13 +65,13 @@ static double record_value(const struct gemm_kernel *kernel, const void *record,
     const int block = kernel->format == PANEL_MXFP4 ? k / MXFP4_BLOCK : 0;
     if (kernel->input == INPUT_I8) {
         const struct i8_record *narrow = record;
-        const double scale = narrow->scale[block];
+        const double scale = (double)narrow->scale[block] * gemm_level_unit(kernel->format, kernel->input);
         *tolerance = 0.501 * scale;
         return scale * narrow->values[k];
     }
     if (kernel->input == INPUT_I16) {
         const struct i16_record *narrow = record;
-        const double scale = narrow->scale[block];
+        const double scale = (double)narrow->scale[block] * gemm_level_unit(kernel->format, kernel->input);
         *tolerance = 0.51 * scale;
         return scale * narrow->values[(k + 1) & 2 ? k ^ 3 : k];
     }
@@ -116,7 +116,7 @@ static void multiply(const struct gemm_case *c, float *y, size_t row, size_t n_r
     const char *w = c->panel + group * panel_group_bytes(c->kernel->format);
     c->kernel->run(&(struct gemm_block){
         .y = y,
-        .y_stride = Y_STRIDE,
+        .y_stride = c->y_stride,
         .accumulate = group > 0,
         .x = c->records + (group * c->n_rows + row) * c->record_bytes,
         .x_group_bytes = c->n_rows * c->record_bytes,
@@ -129,8 +129,8 @@ static void multiply(const struct gemm_case *c, float *y, size_t row, size_t n_r
 
 static bool check_row(const struct gemm_case *c, size_t row, const float *weights, struct error *err)
 {
-    const float *y = c->y + row * Y_STRIDE;
-    float alone[Y_STRIDE] = {0};
+    const float *y = c->y + row * c->y_stride;
+    float alone[PANEL_OUTPUTS] = {0};
     for (size_t group = 0; group < c->n_groups; group++)
         multiply(c, alone, row, 1, group, 1);
     for (size_t output = 0; output < PANEL_OUTPUTS; output++) {
@@ -147,7 +147,7 @@ static bool check_row(const struct gemm_case *c, size_t row, const float *weight
         if (f32_bits(y[output]) != f32_bits(alone[output]))
             return error_set(err, ERR_NUMERIC, "row %zu has other bits alone than among its neighbours", row);
     }
-    for (size_t output = PANEL_OUTPUTS; output < Y_STRIDE; output++)
+    for (size_t output = PANEL_OUTPUTS; output < c->y_stride; output++)
         if (y[output] != GUARD)
             return error_set(err, ERR_NUMERIC, "row %zu is written past its end", row);
     return true;
@@ -168,17 +168,18 @@ static bool check_case(struct gemm_case *c, struct error *err)
     const enum panel_format format = c->kernel->format;
     c->n_groups = (size_t)CEIL_DIV(c->n_inputs, GROUP_INPUTS);
     c->record_bytes = gemm_record_bytes(c->kernel->input);
+    c->y_stride = PANEL_OUTPUTS + (c->kernel->input < INPUT_I16 ? 3 : 0);
     c->panel = xcalloc_aligned(c->n_groups, panel_group_bytes(format));
     c->records = xcalloc_aligned(c->n_groups * c->n_rows, c->record_bytes);
     c->inputs = xcalloc(c->n_rows * MAX_INPUTS, sizeof *c->inputs);
-    c->y = xcalloc((c->n_rows + 1) * Y_STRIDE, sizeof *c->y);
+    c->y = xcalloc((c->n_rows + 1) * c->y_stride, sizeof *c->y);
     float(*weights)[PANEL_OUTPUTS] = xcalloc(MAX_INPUTS, sizeof *weights);
 
     fill_panel(c);
     for (size_t group = 0; group < c->n_groups; group++)
         panel_unpack_group(weights + group * GROUP_INPUTS, format,
                            c->panel + group * panel_group_bytes(format));
-    for (size_t i = 0; i < (c->n_rows + 1) * Y_STRIDE; i++)
+    for (size_t i = 0; i < (c->n_rows + 1) * c->y_stride; i++)
         c->y[i] = GUARD;
     bool ok = true;
     for (size_t row = 0; ok && row < c->n_rows; row++)
@@ -186,7 +187,7 @@ static bool check_case(struct gemm_case *c, struct error *err)
     multiply(c, c->y, 0, c->n_rows, 0, c->n_groups);
     for (size_t row = 0; ok && row < c->n_rows; row++)
         ok = check_row(c, row, (const float *)weights, err);
-    if (ok && c->y[c->n_rows * Y_STRIDE] != GUARD)
+    if (ok && c->y[c->n_rows * c->y_stride] != GUARD)
         ok = error_set(err, ERR_NUMERIC, "a row past the last is written");
     ok = ok && check_nan(c, err);
 

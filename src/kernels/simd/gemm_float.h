@@ -31,7 +31,7 @@ INLINE vf widen_weights(enum panel_format format, const uint8_t *group, size_t s
     const vi bytes = format == PANEL_Q8 ? lanes : nibble_levels(format, lanes, i >= 4);
     const vi levels =
         (bytes >> (int)(i % 4 * 8) & 0xFF) - (format == PANEL_Q8 ? (int)Q8_OFFSET : (int)NIBBLE_OFFSET);
-    return vi_to_float(levels) *
+    return vi_to_float(levels) * (format == PANEL_MXFP4 ? 0.5F : 1) *
            group_scales(format, group + panel_scales_offset(format), step * 8 / MXFP4_BLOCK, output);
 }
 

@@ -10,11 +10,9 @@ INLINE vi dot_i16(vi sum, vi weights, vi x);
 typedef int16_t half_vh __attribute__((vector_size(2 * LANES)));
 
 enum {
-    LEVEL_UNIT =
-        256, /* an MXFP4 level lands in the upper byte of its 16 bits, which saves extending its sign */
-    /* The largest inputs for which a block's sum cannot overflow. Levels reach 12; and 64 inputs are at most
-       8 times as long as their largest. */
-    MXFP4_LARGEST_INPUT = INT32_MAX / (12 * LEVEL_UNIT * MXFP4_BLOCK),
+    /* The largest inputs for which a block's sum cannot overflow. Levels reach 12 times 256; and 64 inputs
+       are at most 8 times as long as their largest. */
+    MXFP4_LARGEST_INPUT = INT32_MAX / (12 * 256 * MXFP4_BLOCK),
     Q12_LARGEST_INPUT = INT32_MAX / (8 * Q12_LENGTH),
     STEP_PAIRS = 4, /* in a step of either format */
 };
@@ -34,7 +32,7 @@ INLINE void i16_narrow(void *records, size_t group_bytes, const float *row, int 
             const struct block_scale scale =
                 scale_block(values + block * block_vectors, block_vectors, vf_splat(0),
                             format == PANEL_MXFP4 ? MXFP4_LARGEST_INPUT : Q12_LARGEST_INPUT);
-            record->scale[block] = scale.step;
+            record->scale[block] = scale.step / (float)gemm_level_unit(format, INPUT_I16);
             FOR_UNROLLED (size_t v = block * block_vectors; v < (block + 1) * block_vectors; v++) {
                 values[v] = vf_select(moves, vf_swap(vf_swap(values[v], 1), 2), values[v]);
                 const half_vh narrow = __builtin_convertvector(vf_round(values[v] * scale.inverse), half_vh);
@@ -110,23 +108,19 @@ INLINE void i16_tile(const struct gemm_block *b, enum panel_format format, const
     const size_t n_blocks = GROUP_INPUTS / panel_block_inputs(format);
     const size_t block_steps = (size_t)panel_group_steps(format) / n_blocks;
     const size_t group_bytes = widened ? wide_group_bytes(2) : panel_group_bytes(format);
-    tile_clear(b, t);
-    for (size_t at = 0; at < (size_t)b->n_groups * n_blocks; at++) {
-        const size_t block = at % n_blocks;
-        const uint8_t *group = (const uint8_t *)b->w + at / n_blocks * group_bytes;
-        const struct i16_record *x = tile_records(b, t, at / n_blocks, INPUT_I16);
-        vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
-        FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
-            FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                sums[r][v] = vi_splat(0);
-        FOR_ROLLED (size_t step = 0; step < block_steps; step++)
-            i16_step(sums, format, widened, t, group, x, block * block_steps + step, p);
-        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++) {
-            const vf scales =
-                group_scales(format, group + group_bytes - SCALES_BYTES, block, t.first_output + v * LANES) *
-                (format == PANEL_MXFP4 ? 1.0F / LEVEL_UNIT : 1);
+    float *y = tile_clear(b, t);
+    for (size_t g = 0; g < (size_t)b->n_groups; g++) {
+        const uint8_t *group = (const uint8_t *)b->w + g * group_bytes;
+        const struct i16_record *x = tile_records(b, t, g, INPUT_I16);
+        FOR_UNROLLED (size_t block = 0; block < n_blocks; block++) {
+            vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
             FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
-                add_block_sum(tile_sums(b, t, r, v), sums[r][v], scales, x[r].scale[block]);
+                FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+                    sums[r][v] = vi_splat(0);
+            FOR_ROLLED (size_t step = 0; step < block_steps; step++)
+                i16_step(sums, format, widened, t, group, x, block * block_steps + step, p);
+            add_block(y, t, sums, format, group + group_bytes - SCALES_BYTES, block, &x->scale[block],
+                      sizeof *x);
         }
     }
 }
@@ -151,7 +145,7 @@ INLINE void i16_many(const struct gemm_block *b, enum panel_format format, size_
 
 INLINE void i16_times(const struct gemm_block *b, enum panel_format format, widened_kernel *many)
 {
-    if (b->n_rows <= FEW_ROWS)
+    if (b->n_rows <= most_few_rows(format))
         run_tiles(b, i16_few_tile, format, FEW_ROWS, FEW_SUMS,
                   CEIL_DIV(step_bytes(format), step_bytes(format) / STEP_BYTES));
     else

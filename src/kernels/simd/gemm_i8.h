@@ -82,7 +82,7 @@ INLINE void i8_narrow(void *records, size_t group_bytes, const float *row, int n
         FOR_UNROLLED (size_t block = 0; block < GROUP_VECTORS / block_vectors; block++) {
             const struct block_scale scale =
                 scale_block(values + block * block_vectors, block_vectors, bounds, INT8_MAX);
-            record->scale[block] = scale.step;
+            record->scale[block] = scale.step / (float)gemm_level_unit(format, INPUT_I8);
             FOR_UNROLLED (size_t v = block * block_vectors; v < (block + 1) * block_vectors; v++)
                 rounded[v] = vf_round(values[v] * scale.inverse);
         }
@@ -155,34 +155,37 @@ INLINE void i8_run(vi sums[MAX_TILE_ROWS][PANEL_VECTORS], enum panel_format form
     }
 }
 
+INLINE void i8_block(vi sums[MAX_TILE_ROWS][PANEL_VECTORS], enum panel_format format, const bool many,
+                     struct tile t, const uint8_t *group, const struct i8_record *x, size_t block,
+                     struct prefetcher *p)
+{
+    const size_t block_runs = panel_block_inputs(format) / run_inputs(format);
+    vi earlier[MAX_TILE_ROWS][PANEL_VECTORS]; /* the sums of the runs so far */
+    FOR_UNROLLED (size_t run = 0; run < block_runs; run++) {
+        i8_run(sums, format, many, t, group, x, block * block_runs + run, p);
+        FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++) {
+            FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++) {
+                sums[r][v] = run ? earlier[r][v] + close_run(sums[r][v]) : close_run(sums[r][v]);
+                if (run + 1 < block_runs)
+                    set_aside(&earlier[r][v], sums[r][v]);
+            }
+        }
+    }
+}
+
 INLINE void i8_tile(const struct gemm_block *b, enum panel_format format, const bool many, struct tile t,
                     struct prefetcher *p)
 {
-    const size_t n_blocks = GROUP_INPUTS / panel_block_inputs(format);
-    const size_t block_runs = panel_block_inputs(format) / run_inputs(format);
     const size_t group_bytes = many ? wide_group_bytes(1) : panel_group_bytes(format);
-    tile_clear(b, t);
-    for (size_t at = 0; at < (size_t)b->n_groups * n_blocks; at++) {
-        const size_t block = at % n_blocks;
-        const uint8_t *group = (const uint8_t *)b->w + at / n_blocks * group_bytes;
-        const struct i8_record *x = tile_records(b, t, at / n_blocks, INPUT_I8);
-        vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
-        vi earlier[MAX_TILE_ROWS][PANEL_VECTORS]; /* the sums of the block's runs so far */
-        FOR_UNROLLED (size_t run = 0; run < block_runs; run++) {
-            i8_run(sums, format, many, t, group, x, block * block_runs + run, p);
-            FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++) {
-                FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++) {
-                    sums[r][v] = run ? earlier[r][v] + close_run(sums[r][v]) : close_run(sums[r][v]);
-                    if (run + 1 < block_runs)
-                        set_aside(&earlier[r][v], sums[r][v]);
-                }
-            }
-        }
-        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++) {
-            const vf scales =
-                group_scales(format, group + group_bytes - SCALES_BYTES, block, t.first_output + v * LANES);
-            FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
-                add_block_sum(tile_sums(b, t, r, v), sums[r][v], scales, x[r].scale[block]);
+    float *y = tile_clear(b, t);
+    for (size_t g = 0; g < (size_t)b->n_groups; g++) {
+        const uint8_t *group = (const uint8_t *)b->w + g * group_bytes;
+        const struct i8_record *x = tile_records(b, t, g, INPUT_I8);
+        FOR_UNROLLED (size_t block = 0; block < GROUP_INPUTS / panel_block_inputs(format); block++) {
+            vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
+            i8_block(sums, format, many, t, group, x, block, p);
+            add_block(y, t, sums, format, group + group_bytes - SCALES_BYTES, block, &x->scale[block],
+                      sizeof *x);
         }
     }
 }
@@ -207,7 +210,7 @@ INLINE void i8_many(const struct gemm_block *b, enum panel_format format, size_t
 
 INLINE void i8_times(const struct gemm_block *b, enum panel_format format, widened_kernel *many)
 {
-    if (b->n_rows <= FEW_ROWS)
+    if (b->n_rows <= most_few_rows(format))
         run_tiles(b, i8_few_tile, format, FEW_ROWS, FEW_SUMS, step_bytes(format));
     else if (format == PANEL_Q8)
         many(b, panel_group_bytes(format));

@@ -18,6 +18,12 @@ enum {
     MANY_SUMS = 2 * MANY_ROWS
 };
 
+/* Four-bit weights grow so much that storing them unpacked pays only for more rows. */
+INLINE int most_few_rows(enum panel_format format)
+{
+    return format >= PANEL_Q4 ? 3 * FEW_ROWS : FEW_ROWS;
+}
+
 /* Many rows take several passes even for one tile's height, so each pass need only prefetch at every so many
  * steps. A pass at full speed has no instruction to spare. */
 enum { MANY_PREFETCH_STEPS = PANEL_VECTORS / 2 };
@@ -138,17 +144,14 @@ INLINE void tile_end(vf sums[MAX_TILE_ROWS][PANEL_VECTORS], const struct gemm_bl
 }
 
 /* An integer kernel has its registers full of integer sums, so its f32 ones stay in the result. */
-INLINE void tile_clear(const struct gemm_block *b, struct tile t)
+INLINE float *tile_clear(const struct gemm_block *b, struct tile t)
 {
+    float *y = b->y + t.first_row * PANEL_OUTPUTS + t.first_output;
     if (!b->accumulate)
         FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
             FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                vf_store(tile_sums(b, t, r, v), vf_splat(0));
-}
-
-INLINE void add_block_sum(float *total, vi sum, vf weight_scales, float input_scale)
-{
-    vf_store(total, vf_fma(vi_to_float(sum) * weight_scales, vf_splat(input_scale), vf_load(total)));
+                vf_store(y + r * PANEL_OUTPUTS + v * LANES, vf_splat(0));
+    return y;
 }
 
 /* How a block of inputs maps to integers. */
@@ -198,11 +201,29 @@ INLINE vi nibble_levels(enum panel_format format, vi lanes, int half)
     return vi_look_up(format == PANEL_Q4 ? q4_levels : mxfp4_levels, nibbles(lanes, half));
 }
 
+/* Those of MXFP4 are for its values, and not for its levels, which are twice as large. */
 INLINE vf group_scales(enum panel_format format, const uint8_t *scales, size_t block, size_t output)
 {
     if (format == PANEL_MXFP4)
-        return (vf)((vu)vi_load_u8(scales + block * PANEL_OUTPUTS + output) << 23) * 0.5F;
+        return (vf)((vu)vi_load_u8(scales + block * PANEL_OUTPUTS + output) << 23);
     return (vf)((vu)vi_load_u16(scales + output * 2) << 16);
+}
+
+/* Adds a block's sums to the result. The rows' scales lie `record_bytes` apart. */
+INLINE void add_block(float *y, struct tile t, vi sums[MAX_TILE_ROWS][PANEL_VECTORS],
+                      enum panel_format format, const uint8_t *scales, size_t block, const float *row_scales,
+                      size_t record_bytes)
+{
+    vf weight_scales[PANEL_VECTORS];
+    FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+        weight_scales[v] = group_scales(format, scales, block, t.first_output + v * LANES);
+    FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++) {
+        const vf row_scale = vf_splat(row_scales[r * record_bytes / sizeof(float)]);
+        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++) {
+            float *total = y + r * PANEL_OUTPUTS + v * LANES;
+            vf_store(total, vf_fma(vi_to_float(sums[r][v]) * weight_scales[v], row_scale, vf_load(total)));
+        }
+    }
 }
 
 /* Of a group whose weights take `weight_bytes` each, and whose scales follow them unchanged. */
