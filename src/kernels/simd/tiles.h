@@ -224,6 +224,8 @@ INLINE void add_block(float *y, struct tile t, vi sums[MAX_TILE_ROWS][PANEL_VECT
             vf_store(total, vf_fma(vi_to_float(sums[r][v]) * weight_scales[v], row_scale, vf_load(total)));
         }
     }
+    /* Or GCC holds the result in registers from group to group, and spills the integer sums instead. */
+    __asm__ volatile("" ::: "memory");
 }
 
 /* Of a group whose weights take `weight_bytes` each, and whose scales follow them unchanged. */
