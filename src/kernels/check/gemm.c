@@ -2,6 +2,7 @@
  * inputs against the originals, and the product against f64 on exactly those inputs. */
 #include "kernels/check/check.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/alloc.h"
@@ -16,6 +17,8 @@ struct gemm_case {
     size_t n_rows, n_groups, record_bytes, y_stride;
     int n_inputs;
     bool saturated; /* every value as large as it can be, to provoke overflow */
+    int n_peaks;    /* if so, a rotated group has only that many, at its start */
+    float unit;     /* of the inputs */
     char *panel, *records;
     double *inputs; /* [row][MAX_INPUTS], as the records hold them */
     float *y;
@@ -24,6 +27,12 @@ struct gemm_case {
 static float random_value(struct gemm_case *c)
 {
     return c->saturated ? 1 : random_signed(&c->random) * (random_below(&c->random, 50) ? 1.0F : 30.0F);
+}
+
+/* A comb rotates to as many equal values as its teeth are apart. */
+static float comb_value(const struct gemm_case *c, size_t k)
+{
+    return k % c->n_peaks ? 0 : rotation_signs[k % GROUP_INPUTS];
 }
 
 static void fill_panel(struct gemm_case *c)
@@ -43,8 +52,7 @@ static void fill_panel(struct gemm_case *c)
         if (source.type == DTYPE_U8)
             ((uint8_t *)values)[i] = c->saturated ? 0x77 : (uint8_t)random_bits(&c->random);
         else if (source.type == DTYPE_F32)
-            ((float *)values)[i] =
-                c->saturated && i % GROUP_INPUTS ? 0 /* one spike rotates to all equal */ : value;
+            ((float *)values)[i] = c->saturated ? comb_value(c, i % c->n_inputs) : value;
         else if (c->saturated && format == PANEL_Q12)
             ((uint16_t *)values)[i] = f32_to_bf16(255.0F / 256); /* just fills its scale */
         else
@@ -86,9 +94,10 @@ static bool prepare_row(struct gemm_case *c, size_t row, struct error *err)
     const bool rotated = panel_is_rotated(kernel->format);
     /* Half steps in the largest value. For short sums, sixteen equal values get the fewest. */
     const double steps = kernel->short_sums ? 87 : 253;
+    const double least_step = kernel->short_sums ? sqrtf(FLT_MIN) : 0;
     float x[MAX_INPUTS] = {0};
     for (int k = 0; k < c->n_inputs && row != 2; k++) /* one row stays zero */
-        x[k] = c->saturated && rotated && k % GROUP_INPUTS ? 0 : random_value(c);
+        x[k] = c->unit * (c->saturated && rotated ? comb_value(c, k) : random_value(c));
     kernel->prepare(c->records + row * c->record_bytes, c->n_rows * c->record_bytes, x, c->n_inputs,
                     kernel->format);
     for (size_t group = 0; group < c->n_groups; group++) {
@@ -102,7 +111,7 @@ static bool prepare_row(struct gemm_case *c, size_t row, struct error *err)
             double tolerance;
             const double got = record_value(kernel, c->records + (group * c->n_rows + row) * c->record_bytes,
                                             k, want[k], &tolerance);
-            if (!(fabs(got - want[k]) <= fmin(tolerance, largest / steps)))
+            if (!(fabs(got - want[k]) <= fmin(tolerance, largest / steps + least_step)))
                 return error_set(err, ERR_NUMERIC, "input %d is prepared as %g, not %g", k, got, want[k]);
             c->inputs[row * MAX_INPUTS + group * GROUP_INPUTS + k] = got;
         }
@@ -202,13 +211,22 @@ static bool check_case(struct gemm_case *c, struct error *err)
 bool check_gemm(const struct gemm_kernel *kernel, uint64_t seed, struct error *err)
 {
     const int widths[] = {1, 33, 64, 65, 127, 192, MAX_INPUTS};
-    struct gemm_case c = {.kernel = kernel, .random = {seed}};
+    struct gemm_case c = {.kernel = kernel, .random = {seed}, .n_peaks = GROUP_INPUTS, .unit = 1};
     for (c.n_rows = 1; c.n_rows <= 3 * (size_t)MAX(kernel->tile_rows, 4); c.n_rows++) {
         const int width = widths[c.n_rows % COUNT_OF(widths)];
         c.n_inputs = kernel->format == PANEL_MXFP4 ? ROUND_UP(width, MXFP4_BLOCK) : width;
         c.saturated = c.n_rows % 5 == 0;
         if (!check_case(&c, err))
             return error_prefix(err, "%zu rows of %d inputs", c.n_rows, c.n_inputs);
+    }
+    /* Two peaks test the limit of one instruction, and more that of a run. Tiny ones have no squares. */
+    c = (struct gemm_case){kernel, c.random, .n_rows = 1, .n_inputs = GROUP_INPUTS, .saturated = true};
+    for (c.n_peaks = 1; c.n_peaks <= GROUP_INPUTS; c.n_peaks *= 2) {
+        for (int tiny = 0; tiny < 2; tiny++) {
+            c.unit = tiny ? 0x1p-85F : 1;
+            if (!check_case(&c, err))
+                return error_prefix(err, "%d peaks of %g", c.n_peaks, c.unit);
+        }
     }
     return true;
 }

@@ -8,6 +8,7 @@
  * The including file defines the constants DOT_KEEPS_OFFSET and SHORT_SUMS, and: */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "kernels/simd/tiles.h"
@@ -40,7 +41,7 @@ INLINE vf short_sum_bounds(const vf values[GROUP_VECTORS])
 {
     const size_t run_vectors = Q8_RUN_INPUTS / LANES;
     vf pairs = {0};
-    vf longest = {0};
+    vf longest = vf_splat(FLT_MIN); /* smaller squares vanish */
     FOR_UNROLLED (size_t first = 0; first < GROUP_VECTORS; first += run_vectors) {
         vf squares = {0};
         FOR_UNROLLED (size_t v = first; v < first + run_vectors; v++) {
