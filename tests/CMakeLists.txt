@@ -23,6 +23,12 @@ foreach(source ${test_sources})
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# These objects take the place of the library's. Unoptimised, they compile in a second.
+file(GLOB avx512_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/src/kernels/x86/avx512*.c)
+target_sources(kernels.avx512 PRIVATE ${avx512_sources})
+target_include_directories(kernels.avx512 PRIVATE unit/kernels/emulated)
+target_compile_options(kernels.avx512 PRIVATE -O0 -Wno-psabi)
+
 # Each tools/NAME.c is a small program through which an end-to-end test reaches one module.
 file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.c)
 foreach(source ${tool_sources})

@@ -8,7 +8,11 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline /* without constants folded, each copy would be huge */
+#endif
 
 /* For a loop whose count is a constant once inlined. Unrolled, its arrays of vectors live in registers. */
 #define FOR_UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)

@@ -13,14 +13,14 @@ enum { DOT_KEEPS_OFFSET = 1, SHORT_SUMS = 1 };
 INLINE vi dot_i16(vi sum, vi weights, vi x)
 {
     /* As in AVX2, the additions must not be put off. */
-    __asm__ volatile("vpaddd %1, %0, %0" : "+v"(sum) : "v"(_mm512_madd_epi16((__m512i)weights, (__m512i)x)));
+    ADD_BY(vpaddd, sum, _mm512_madd_epi16((__m512i)weights, (__m512i)x));
     return sum;
 }
 
 INLINE vi dot_i8(vi sum, vi weights, int offset, vi x)
 {
     (void)offset;
-    __asm__ volatile("vpaddw %1, %0, %0" : "+v"(sum) : "v"(multiply_bytes(weights, x)));
+    ADD_BY(vpaddw, sum, multiply_bytes(weights, x));
     return sum;
 }
 

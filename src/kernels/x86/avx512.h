@@ -7,6 +7,14 @@ enum { LANES = 16, REGISTERS = 32 };
 
 #include "kernels/simd/lanes.h"
 
+/* Instructions that add to `sum` in its own register, and in the order written. The other operands are in
+ * Intel's order. A test that emulates AVX-512 has its own definitions. */
+#ifndef ACCUMULATE_BY
+#define ACCUMULATE_BY(mnemonic, sum, a, b) \
+    __asm__ volatile(#mnemonic " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define ADD_BY(mnemonic, sum, a) __asm__ volatile(#mnemonic " %1, %0, %0" : "+v"(sum) : "v"(a))
+#endif
+
 INLINE vf vf_fma(vf a, vf b, vf c)
 {
     return _mm512_fmadd_ps(a, b, c);
@@ -14,7 +22,7 @@ INLINE vf vf_fma(vf a, vf b, vf c)
 
 INLINE vf vf_accumulate(vf sum, vf a, vf b)
 {
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    ACCUMULATE_BY(vfmadd231ps, sum, a, b);
     return sum;
 }
 

@@ -8,7 +8,7 @@ enum { BF16_TILE_ROWS = 12, BF16_TILE_SUMS = 24 };
 
 INLINE vf dot_bf16(vf sum, vi weights, vi x)
 {
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x)); /* as for vpdpbusd */
+    ACCUMULATE_BY(vdpbf16ps, sum, weights, x); /* as for vpdpbusd */
     return sum;
 }
 

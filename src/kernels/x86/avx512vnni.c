@@ -11,13 +11,13 @@ INLINE vi dot_i8(vi sum, vi weights, int offset, vi x)
 {
     (void)offset;
     /* Given the intrinsic, GCC 12 copies each sum to another register and back around it. */
-    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+    ACCUMULATE_BY(vpdpbusd, sum, weights, x);
     return sum;
 }
 
 INLINE vi dot_i16(vi sum, vi weights, vi x)
 {
-    __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+    ACCUMULATE_BY(vpdpwssd, sum, weights, x);
     return sum;
 }
 
