@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -94,8 +95,15 @@ static bool refuse_path(const char *path, struct error *err)
 static bool check_path(const char *path, struct error *err)
 {
     const int made = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (made < 0 && errno == EEXIST) {
+        struct stat status;
+        if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+            errno = EISDIR;
+        else if (access(path, W_OK) == 0)
+            return true;
+    }
     if (made < 0)
-        return (errno == EEXIST && access(path, W_OK) == 0) || refuse_path(path, err);
+        return refuse_path(path, err);
     close(made);
     unlink(path);
     return true;

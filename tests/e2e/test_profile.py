@@ -120,9 +120,10 @@ def test_the_last_line_names_the_bottleneck(cairn, tiny_k31, cpu):
 
 
 def test_a_trace_file_is_checked_first_and_kept_on_a_failure(cairn, tiny_k31, tmp_path):
-    done = cairn("profile", tiny_k31, "--trace", tmp_path / "no/trace.json", status=1)
-    assert "cannot write the trace to" in done.stderr
-    assert not done.stdout
+    for path in (tmp_path / "no/trace.json", tmp_path):
+        done = cairn("profile", tiny_k31, "--trace", path, status=1)
+        assert "cannot write the trace to" in done.stderr
+        assert not done.stdout
     (tmp_path / "old.json").write_text("kept")
     for name in ("old.json", "new.json"):
         cairn("profile", tmp_path / "no-model", "--trace", tmp_path / name, status=1)
