@@ -3,8 +3,11 @@
 import pytest
 
 from support.ascend import standin_env
+from support.attachments import CHAT, noise_png
 from support.completions import BYTE_IDS, assert_idle, body_for, cold, complete, random_ids, together
+from support.handover import Counters, answer, decoder, prefiller, wait_until_free
 from support.server import Server, wait_for
+from support.text import says
 from test_api_chat import CALL_FIXED, HI, HURRY
 from test_layout_serving import EXACT, assert_near
 
@@ -88,6 +91,33 @@ def test_penalties_and_grammars_see_only_accepted_tokens(drafting, tiny_server):
         return reply["choices"][0]["token_ids"], cold(server, [1], 60, seed=2, frequency_penalty=2, **COIN)
 
     assert run(drafting) == run(tiny_server)
+
+
+def test_after_a_picture(drafting, tiny_server):
+    def run(server):
+        """The second turn finds the first, picture and reply, in the cache."""
+        messages = [says("user", [CHAT.text("abab"), CHAT.image(noise_png(140, 84, 1)), CHAT.text("abba")])]
+        body = {"max_tokens": 80, "logprobs": True, "seed": 1, "reasoning_effort": "none", **COIN}
+        first = server.post("/v1/chat/completions", body | {"messages": messages})
+        messages += [first["choices"][0]["message"], says("user", "baab")]
+        second = server.post("/v1/chat/completions", body | {"messages": messages})
+        assert second["usage"]["prompt_tokens_details"]["cached_tokens"] > first["usage"]["prompt_tokens"]
+        return first["choices"], second["choices"]
+
+    before = drafts(drafting)
+    assert run(drafting) == run(tiny_server)
+    assert all(now > then for now, then in zip(drafts(drafting), before, strict=True))
+
+
+def test_after_a_handover(cairn, tiny_k31):
+    ids = [*random_ids(200, "handover"), *[A, B] * 4]
+    with prefiller(cairn, tiny_k31) as prefill, decoder(cairn, tiny_k31, [prefill], *ALWAYS) as decode:
+        counters = Counters(decode)
+        got, want = (answer(server, ids, max_tokens=80, seed=1, **COIN) for server in (decode, prefill))
+        assert got == want
+        assert counters.outcomes() == {"done": 1}
+        assert all(drafts(decode))
+        wait_until_free(decode, prefill)
 
 
 def test_on_a_tiny_pool_and_from_the_disk(cairn, tiny_k31, tiny_server, tmp_path):
