@@ -2,7 +2,7 @@
  *
  * The calling thread is worker 0. Each worker starts on its own contiguous share of the tasks, which
  * keeps its reads sequential, and then helps with the others' shares. A worker that the system has not
- * scheduled is never waited for unless it has begun, so a busy machine slows the pool only in proportion.
+ * scheduled is never waited for unless it has begun, though those that it would invite stay idle with it.
  * Idle workers spin briefly, and then sleep. One thread at a time may run jobs. */
 #pragma once
 

@@ -39,6 +39,12 @@ def test_tiny_k31(cairn, tiny_k31, precision, quantize, cpu):
     assert_same_bits(cairn, tiny_k31, TINY_K31_CASES["long"]["ids"], precision, quantize, cpu)
 
 
+@pytest.mark.parametrize("quantize", ["none", "q8"])
+def test_as_many_threads_as_a_large_machine_has(cairn, tiny_k31, quantize):
+    ids = TINY_K31_CASES["long"]["ids"]
+    assert_same_bits(cairn, tiny_k31, ids, "fast", quantize, schedules=[(512, 1), (512, 64), (33, 256)])
+
+
 @pytest.mark.parametrize(("precision", "quantize"), NUMBERS)
 @pytest.mark.parametrize("family", AWKWARD)
 def test_awkward_shapes(cairn, tmp_path, family, precision, quantize, cpu):

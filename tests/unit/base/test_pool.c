@@ -7,7 +7,7 @@
 #include "base/pool.h"
 #include "support/check.h"
 
-enum { MAX_TASKS = 1000, MAX_WORKERS = 64 };
+enum { MAX_TASKS = 1000, MAX_WORKERS = 256 };
 
 struct tally {
     int n_workers;
@@ -49,7 +49,7 @@ static struct pool *start(int n_workers)
 static void every_task_runs_once_even_with_more_workers_than_cores(void **state)
 {
     (void)state;
-    const int sizes[] = {1, 2, 3, 7, MAX_WORKERS};
+    const int sizes[] = {1, 2, 3, 7, 9, 10, 74, MAX_WORKERS};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         const int n = sizes[i];
         struct pool *pool = start(n);
@@ -82,24 +82,30 @@ static void meet(const void *job, size_t task, int worker)
     struct meeting *m = (struct meeting *)job;
     m->n_arrived++;
     while (m->n_arrived < m->n_expected && clock_seconds() < m->deadline)
-        usleep(100);
+        usleep(1000);
     const bool met = m->n_arrived == m->n_expected;
     usleep(worker ? 5000 : 0);
     m->n_met += met;
 }
 
-static void sleeping_workers_wake_and_are_waited_for(void **state)
+static void meet_after_sleep(int n_workers)
 {
-    (void)state;
-    struct pool *pool = start(5);
+    struct pool *pool = start(n_workers);
     for (int round = 0; round < 3; round++) {
         usleep(50000);
-        struct meeting m = {.n_expected = 5, .deadline = clock_seconds() + 30};
-        pool_run(pool, 5, meet, &m);
-        assert_int_equal(m.n_met, 5);
+        struct meeting m = {.n_expected = n_workers, .deadline = clock_seconds() + 30};
+        pool_run(pool, (size_t)n_workers, meet, &m);
+        assert_int_equal(m.n_met, n_workers);
     }
     usleep(50000);
     pool_free(pool);
+}
+
+static void sleeping_workers_wake_and_are_waited_for(void **state)
+{
+    (void)state;
+    meet_after_sleep(5);
+    meet_after_sleep(90); /* the last are invited by the caller's grandchildren */
 }
 
 int main(void)
