@@ -44,7 +44,8 @@ void stream_queue(struct stream *s, enum op_kind kind, const void *op)
 
 struct tensor scratch_tensor(struct stream *s, int n_rows, int width)
 {
-    const struct tensor t = {s->scratch, s->scratch_used_bytes, (size_t)width, n_rows, width, DTYPE_F32};
+    const struct tensor t = {s->scratch, s->scratch_used_bytes, (size_t)width, n_rows,
+                             width,      .type = DTYPE_F32};
     s->scratch_used_bytes += ROUND_UP((size_t)n_rows * t.stride * sizeof(float), CACHE_LINE_BYTES);
     s->peak.scratch_bytes = MAX(s->peak.scratch_bytes, s->scratch_used_bytes);
     assert(s->scratch_used_bytes <= s->sizes.scratch_bytes);

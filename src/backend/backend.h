@@ -9,11 +9,14 @@
 enum precision { PRECISION_FAST, PRECISION_EXACT };
 enum quantization { QUANTIZE_NONE, QUANTIZE_Q8, QUANTIZE_Q4 };
 
+enum cache_choice { CACHE_AUTO, CACHE_BF16, CACHE_INT8 };
+
 struct device_options {
     enum precision precision;
     enum quantization quantization;
     int n_threads;
     enum device_kind { DEVICE_CPU, DEVICE_ASCEND } kind;
+    enum cache_choice cache;
 
     /* Only for Ascend. */
     bool int4_experts;
@@ -36,7 +39,9 @@ struct device {
     const char *name;
     const char *kernels; /* names the arithmetic: devices that agree on it give the same bits */
     struct device_options options;
-    enum dtype cache_type;
+    enum dtype cache_type, index_type; /* of latents, keys and values; of the indexer's keys */
+    enum dtype tower_cache_type;       /* never a scaled one */
+    enum arithmetic index_arithmetic;
     uint64_t memory_bytes; /* of its own, that is free; 0 if it uses the host's */
     int most_positions;    /* in a sequence; 0 for any number */
     size_t (*weight_bytes)(const struct device *d, const struct weight *shape);
@@ -49,6 +54,12 @@ struct device {
                             struct error *err);
     void (*release)(struct device *d); /* optional */
 };
+
+/* The type that the options choose for a cache, or else `automatic`. */
+static inline enum dtype chosen_cache_type(struct device_options options, enum dtype automatic)
+{
+    return options.cache == CACHE_BF16 ? DTYPE_BF16 : options.cache == CACHE_INT8 ? DTYPE_I8 : automatic;
+}
 
 void device_free(struct device *d); /* after its back ends; takes NULL */
 

@@ -166,7 +166,7 @@ struct rope_op {
     struct tensor x, angles;
 };
 
-/* Stores each row at its position, if this rank has that. */
+/* Stores each row at its position, if this rank has that; in a scaled type, with its scales. */
 struct cache_write_op {
     struct tensor cache, x;
     const struct batch *batch;

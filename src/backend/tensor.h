@@ -19,7 +19,22 @@ struct tensor {
     size_t stride; /* elements from row to row */
     int n_rows, width;
     enum dtype type;
+    /* Only for a cache of a scaled type. BF16, with the rows of the whole cache, and a column for each run of
+     * the whole row: see tensor_scale_run. A view of some columns starts where a run does. */
+    const struct tensor *scales;
 };
+
+/* The values that share a scale: a power of two, or the whole row. */
+static inline int tensor_scale_run(struct tensor t)
+{
+    return (int)t.stride / t.scales->width;
+}
+
+/* The scale of a view's first column. */
+static inline int tensor_first_scale(struct tensor t)
+{
+    return (int)(t.offset_bytes / dtype_bytes(t.type) % t.stride) / tensor_scale_run(t);
+}
 
 static inline bool tensor_exists(struct tensor t)
 {

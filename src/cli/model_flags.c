@@ -5,6 +5,7 @@
 const struct flag model_flags[] = {
     {"precision", "fast|exact", "exact keeps activations and the cache in f32 (default: fast)"},
     {"quantize", "none|q8|q4", "narrow the weights while loading (default: none)"},
+    {"cache-type", "auto|bf16|int8", "how the context is kept; int8 takes about half (default: auto)"},
     {"threads", "N", "for each rank (default: its share of the cores)"},
     {"memory", "SIZE", "the most for each rank, such as 6G (default: its share of what is spare)"},
     {"image-memory", "SIZE", "of that, for decoding images (default: a fifth, up to 1.5G)"},

@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "engine/pipeline.h"
 #include "engine/policy.h"
+#include "plan/planes.h"
 
 enum { WARM_UP_TOKENS = 32, MOST_EVENTS = 1 << 20 /* of a rank, in a phase */ };
 
@@ -94,10 +95,44 @@ static bool import(struct trial *t, int sequence, struct cache_span span, const 
     return team_wait(t->pipeline.team, &receipt, err);
 }
 
-static bool fill_cache(struct trial *t, const struct benchmark *b, const struct budget *budget,
-                       enum dtype type, struct error *err)
+/* Each value has a random sign and random digits, and is at most about 1. */
+static void draw_plane(struct random *random, char *to, size_t size_bytes, enum dtype type)
 {
-    const size_t n_values = budget->page_bytes / dtype_bytes(type);
+    static const struct {
+        uint64_t drawn, set;
+    } bits[] = {
+        [DTYPE_F32] = {0x81FFFFFF81FFFFFF, 0x3E0000003E000000},
+        [DTYPE_BF16] = {0x81FF81FF81FF81FF, 0x3E003E003E003E00},
+        [DTYPE_F16] = {0x8FFF8FFF8FFF8FFF, 0x3000300030003000},
+        [DTYPE_I8] = {UINT64_MAX, 0},
+        [DTYPE_I16] = {UINT64_MAX, 0},
+    };
+    for (size_t at = 0; at < size_bytes; at += sizeof(uint64_t))
+        memcpy(to + at, &(uint64_t){(random_bits(random) & bits[type].drawn) | bits[type].set},
+               sizeof(uint64_t));
+    for (int16_t *value = (int16_t *)to; type == DTYPE_I16 && (char *)value < to + size_bytes; value++)
+        *value /= 32; /* so that a key is short enough */
+}
+
+static void draw_page(struct random *random, char *page, const struct model *m, const struct device *device)
+{
+    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++) {
+        struct cache_plane planes[MAX_PLANES];
+        const int n_planes = part->kind == CACHE_PAGED ? cache_planes(planes, part, device, NULL) : 0;
+        for (int i = 0; i < n_planes; i++) {
+            const size_t n_values = (size_t)PAGE_TOKENS * part->n_runs * planes[i].width;
+            if (i == 0)
+                draw_plane(random, page, n_values * dtype_bytes(planes[i].type), planes[i].type);
+            for (size_t at = 0; i > 0 && at < n_values; at++)
+                ((uint16_t *)page)[at] = f32_to_bf16(planes[0].type == DTYPE_I8 ? 0x1p-7F : 0x1p-10F);
+            page += n_values * dtype_bytes(planes[i].type);
+        }
+    }
+}
+
+static bool fill_cache(struct trial *t, const struct benchmark *b, const struct budget *budget,
+                       const struct model *m, const struct device *device, struct error *err)
+{
     void *bytes = xcalloc(MAX(budget->page_bytes, budget->slot_bytes), 1);
     bool ok = true;
     for (int sequence = 0; ok && sequence < b->batch; sequence++)
@@ -106,13 +141,7 @@ static bool fill_cache(struct trial *t, const struct benchmark *b, const struct 
     for (int sequence = 0; sequence < b->batch; sequence++) {
         const int32_t *pages = t->pages + (size_t)(sequence / t->pipeline.n_groups) * t->sequence_pages;
         for (int i = 0; ok && i * PAGE_TOKENS < b->depth; i++) {
-            for (size_t at = 0; at < n_values; at++) {
-                if (type == DTYPE_F32)
-                    ((float *)bytes)[at] = random_signed(&t->random);
-                else
-                    ((uint16_t *)bytes)[at] =
-                        (type == DTYPE_F16 ? f32_to_f16 : f32_to_bf16)(random_signed(&t->random));
-            }
+            draw_page(&t->random, bytes, m, device);
             ok = import(t, sequence, (struct cache_span){CACHE_PAGED, pages[i], PAGE_TOKENS}, bytes, err);
         }
     }
@@ -200,7 +229,7 @@ bool benchmark_run(struct benchmark *b, struct model *m, const struct device *de
         t.pages[i] = i;
 
     const bool ok = prefill(&t, MIN(b->batch, l->dp), 0, MIN(WARM_UP_TOKENS, n_tokens), err) &&
-                    fill_cache(&t, b, budget, device->cache_type, err) && measure(&t, b, err) &&
+                    fill_cache(&t, b, budget, m, device, err) && measure(&t, b, err) &&
                     collect_reports(b, team, layout_ranks(l), err);
     team_close(team);
     pipeline_free(&t.pipeline);

@@ -275,7 +275,7 @@ struct rank_stats engine_rank_stats(struct engine *e, int rank)
     stats.memory_bytes = status.memory_bytes;
     stats.weight_bytes = team_report(e->services.team, rank).weight_bytes;
     stats.page_bytes = budget_page_bytes(e->model, e->device, &place);
-    stats.slot_bytes = budget_slot_bytes(e->model, &place);
+    stats.slot_bytes = budget_slot_bytes(e->model, e->device, &place);
     stats.n_pages = e->budget.n_pages / l->cp;
     return stats;
 }

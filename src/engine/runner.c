@@ -54,18 +54,24 @@ struct loss runner_experts_loss(const struct runner *r)
     return r->backend->experts_loss;
 }
 
-static struct tensor rows_of(const struct cache_part *part, int32_t index, int n_rows)
+/* The part's first plane, if this rank has it and it is of that kind. Its scales are the next. */
+static const struct tensor *first_plane(const struct cache_part *part, enum cache_kind kind)
 {
-    return tensor_rows(*part->tensor, part->kind == CACHE_PAGED ? index * PAGE_TOKENS : index, n_rows);
+    return part->kind == kind && tensor_exists(*part->tensor) ? part->tensor : NULL;
+}
+
+static struct tensor rows_of(const struct tensor *plane, struct cache_span span)
+{
+    return tensor_rows(*plane, span.kind == CACHE_PAGED ? span.index * PAGE_TOKENS : span.index, span.n_rows);
 }
 
 static void copy_page(struct runner *r, struct page_copy copy)
 {
     const struct model *m = r->model;
     for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
-        if (part->kind == CACHE_PAGED && tensor_exists(*part->tensor))
-            op_copy(&r->stream, .y = rows_of(part, copy.to, copy.n_rows),
-                    .x = rows_of(part, copy.from, copy.n_rows));
+        for (const struct tensor *plane = first_plane(part, CACHE_PAGED); plane; plane = plane->scales)
+            op_copy(&r->stream, .y = rows_of(plane, (struct cache_span){CACHE_PAGED, copy.to, copy.n_rows}),
+                    .x = rows_of(plane, (struct cache_span){CACHE_PAGED, copy.from, copy.n_rows}));
 }
 
 void runner_submit(struct runner *r, const struct step *step, float *logits, struct fence *fence)
@@ -143,14 +149,14 @@ static bool transfer(struct runner *r, struct cache_span span, const char *from,
     tracer_enter(r->stream.tracer, NULL, NULL);
     for (const struct cache_part *part = r->model->cache; part < r->model->cache + r->model->n_cache_parts;
          part++) {
-        if (part->kind != span.kind || !tensor_exists(*part->tensor))
-            continue;
-        const struct tensor rows = rows_of(part, span.index, span.n_rows);
-        if (from)
-            op_upload(&r->stream, .y = rows, .host = from + at);
-        else
-            op_download(&r->stream, .host = (char *)to + at, .x = rows);
-        at += (size_t)rows.n_rows * rows.width * dtype_bytes(rows.type);
+        for (const struct tensor *plane = first_plane(part, span.kind); plane; plane = plane->scales) {
+            const struct tensor rows = rows_of(plane, span);
+            if (from)
+                op_upload(&r->stream, .y = rows, .host = from + at);
+            else
+                op_download(&r->stream, .host = (char *)to + at, .x = rows);
+            at += (size_t)rows.n_rows * rows.width * dtype_bytes(rows.type);
+        }
     }
     tracer_leave(r->stream.tracer, EVENT_TRANSFER, span.n_rows);
     return wait_for_all(r, err);

@@ -26,13 +26,43 @@ struct kda_token {
 struct key_tile {
     const void *rows[TILE_KEYS];
     int n_rows;
-    enum dtype type; /* F32 or F16 */
+    enum dtype type;
+    /* Only for a scaled type: a row's value i has its scale i >> run_shift. */
+    const void *scales[TILE_KEYS];
+    int run_shift;
 };
+
+static inline float tile_scale(const struct key_tile *tile, int row, int column)
+{
+    return bf16_to_f32(((const uint16_t *)tile->scales[row])[column >> tile->run_shift]);
+}
+
+/* Zero beyond the tile's edges. */
+static inline float tile_value(const struct key_tile *tile, int row, int column, int width)
+{
+    float value = 0;
+    if (row >= tile->n_rows || column >= width)
+        return value;
+    const void *at = (const char *)tile->rows[row] + column * dtype_bytes(tile->type);
+    if (dtype_is_scaled(tile->type))
+        return (float)(tile->type == DTYPE_I8 ? *(const int8_t *)at : *(const int16_t *)at) *
+               tile_scale(tile, row, column);
+    widen_to_f32(&value, at, tile->type, 1);
+    return value;
+}
 
 /* A softmax in progress: the largest score so far, and the sum of exp(score - largest). */
 struct running_softmax {
     float largest, sum;
 };
+
+/* What pack_pairs puts in half a lane. */
+static inline uint16_t tile_half(const struct key_tile *tile, int row, int column, int width)
+{
+    return row >= tile->n_rows || column >= width ? 0
+           : tile->type == DTYPE_I8               ? (uint16_t)((const int8_t *)tile->rows[row])[column]
+                                                  : ((const uint16_t *)tile->rows[row])[column];
+}
 
 struct vector_kernels {
     const char *name;
@@ -65,11 +95,18 @@ struct vector_kernels {
      * and `width` inputs. The values' panels have `width` outputs, and the tile's rows as their one group. */
     void (*pack_keys)(float *panels, const struct key_tile *tile, int width);
     void (*pack_values)(float *panels, const struct key_tile *tile, int width);
+    /* As pack_keys, for BF16 or a scaled type, but a lane holds two values: as they are, or I8 widened to
+     * I16. `n_pairs` is at least half the width, and what is beyond that is zero. */
+    void (*pack_pairs)(int32_t *panels, const struct key_tile *tile, int width, int n_pairs);
+    /* Writes the same bytes as panel_pack. */
+    void (*pack_panel)(void *panel, enum panel_format format, const struct panel_source *source);
     /* Takes in the first `n_visible` (at least one) of 64 scores, and replaces all 64 by their weights.
      * Returns the factor by which earlier weights must shrink. */
     float (*softmax_tile)(float *scores, int n_visible, struct running_softmax *softmax);
     /* y[key] = sum over heads of weights[head] * max(0, products[head][key]), for 64 keys */
     void (*index_scores)(float *y, const float *products, const float *weights, int n_heads);
+    /* Has bit i unless scores[i] <= floor, for 64 scores. */
+    uint64_t (*find_above)(const float *scores, float floor);
 };
 
 extern const struct vector_kernels vector_scalar, vector_avx2, vector_avx512, vector_neon;

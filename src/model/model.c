@@ -44,15 +44,6 @@ struct share cache_part_share(const struct cache_part *part, const struct place 
                                                  : (struct share){0};
 }
 
-uint64_t model_cache_values(const struct model *m, enum cache_kind kind, const struct place *place)
-{
-    uint64_t n_values = 0;
-    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
-        if (part->kind == kind)
-            n_values += (uint64_t)part->n_runs * (place ? cache_part_share(part, place).n : part->width);
-    return n_values;
-}
-
 static const struct architecture *find_architecture(const struct json_fields *top)
 {
     json_field_require(top, "model_type");

@@ -25,6 +25,8 @@ struct cache_part {
     int layer, n_runs, width;
     struct tensor *tensor; /* whoever runs the model allocates it */
     struct cut cut;
+    bool is_index;        /* it holds the indexer's keys */
+    struct tensor scales; /* for whoever runs the model, if `tensor` needs them */
 };
 
 /* It is empty for a rank of another stage. */
@@ -83,9 +85,6 @@ bool model_divide(struct model *m, const struct layout *layout, int n_ranks, str
 
 /* Returns the bytes that this rank reads of the checkpoint. */
 uint64_t model_take_place(struct model *m, int rank);
-
-/* The values in one row of all the cache's parts of a kind: of a rank, or without a place of the whole. */
-uint64_t model_cache_values(const struct model *m, enum cache_kind kind, const struct place *place);
 
 /* The logits that a rank of the last stage computes. */
 struct share model_vocabulary(const struct model *m, const struct place *place);

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/units.h"
 #include "plan/pictures.h"
+#include "plan/planes.h"
 
 enum {
     MIN_STEP_TOKENS = 16,
@@ -19,17 +20,23 @@ enum {
     MAX_PAGES = INT32_MAX / PAGE_TOKENS,
 };
 
-static bool allocate_part(const struct budget *b, const struct cache_part *part, const struct place *place,
+static bool allocate_part(const struct budget *b, struct cache_part *part, const struct place *place,
                           struct backend *backend, struct error *err)
 {
-    const int width = part->n_runs * cache_part_share(part, place).n;
     *part->tensor = (struct tensor){0};
     if (!share_has(place->layers, part->layer))
         return true;
-    if (part->kind == CACHE_STATE)
-        return backend_new_tensor(backend, part->tensor, DTYPE_F32, b->n_slots, width, MEMORY_SPARSE, err);
-    return backend_new_tensor(backend, part->tensor, backend->device->cache_type,
-                              b->n_pages / b->layout.cp * PAGE_TOKENS, width, MEMORY_PAGES, err);
+    const bool is_paged = part->kind == CACHE_PAGED;
+    struct cache_plane planes[MAX_PLANES];
+    const int n_planes = cache_planes(planes, part, backend->device, place);
+    for (int i = 0; i < n_planes; i++)
+        if (!backend_new_tensor(backend, i ? &part->scales : part->tensor, planes[i].type,
+                                is_paged ? b->n_pages / b->layout.cp * PAGE_TOKENS : b->n_slots,
+                                part->n_runs * planes[i].share.n, is_paged ? MEMORY_PAGES : MEMORY_SPARSE,
+                                err))
+            return false;
+    part->tensor->scales = n_planes > 1 ? &part->scales : NULL;
+    return true;
 }
 
 static bool has_tower(const struct model *m)
@@ -40,7 +47,7 @@ static bool has_tower(const struct model *m)
 bool budget_allocate(const struct budget *b, struct model *m, struct backend *backend,
                      struct step_tensors *step, struct error *err)
 {
-    for (const struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
+    for (struct cache_part *part = m->cache; part < m->cache + m->n_cache_parts; part++)
         if (!allocate_part(b, part, &m->place, backend, err))
             return false;
     const int sequence_words = sizeof(struct batch_sequence) / sizeof(int32_t);
@@ -59,12 +66,12 @@ bool budget_allocate(const struct budget *b, struct model *m, struct backend *ba
 
 uint64_t budget_page_bytes(const struct model *m, const struct device *device, const struct place *place)
 {
-    return PAGE_TOKENS * model_cache_values(m, CACHE_PAGED, place) * dtype_bytes(device->cache_type);
+    return PAGE_TOKENS * cache_row_bytes(m, device, CACHE_PAGED, place);
 }
 
-uint64_t budget_slot_bytes(const struct model *m, const struct place *place)
+uint64_t budget_slot_bytes(const struct model *m, const struct device *device, const struct place *place)
 {
-    return model_cache_values(m, CACHE_STATE, place) * sizeof(float);
+    return cache_row_bytes(m, device, CACHE_STATE, place);
 }
 
 static void set_step_limits(struct budget *b, const struct model *m, struct budget_wishes wishes)
@@ -196,7 +203,7 @@ static struct cache_room cache_costs(const struct budget *b, const struct model 
     struct cache_room room = {0};
     room.costs[COST_PAGE] =
         budget_page_bytes(m, device, &m->place) + n_groups * m->layout.cp * PAGE_RECORD_BYTES;
-    room.costs[COST_SNAPSHOT] = budget_slot_bytes(m, &m->place);
+    room.costs[COST_SNAPSHOT] = budget_slot_bytes(m, device, &m->place);
     room.costs[COST_SEQUENCE] =
         room.costs[COST_SNAPSHOT] +
         n_groups * (m->vocab_size * sizeof(int32_t) + (b->drafts.n_tokens ? DRAFTER_BYTES : 0));
@@ -268,7 +275,7 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
     *out = (struct budget){.layout = m->layout,
                            .drafts = wishes.drafts,
                            .page_bytes = budget_page_bytes(m, device, NULL),
-                           .slot_bytes = budget_slot_bytes(m, NULL)};
+                           .slot_bytes = budget_slot_bytes(m, device, NULL)};
     if (wishes.uses_disk || wishes.hands_over)
         out->transfer_bytes = out->slot_bytes + MAX(out->page_bytes, TRANSFER_PAGES_BYTES);
     out->disk_batch_bytes = wishes.uses_disk ? out->transfer_bytes : 0;

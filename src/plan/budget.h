@@ -85,7 +85,7 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
 
 /* A rank's part of a page or of a slot; or the whole, without a place. */
 uint64_t budget_page_bytes(const struct model *m, const struct device *device, const struct place *place);
-uint64_t budget_slot_bytes(const struct model *m, const struct place *place);
+uint64_t budget_slot_bytes(const struct model *m, const struct device *device, const struct place *place);
 
 /* For the model's present place. This loads its handles too. */
 struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device);

@@ -30,7 +30,7 @@ size_t pass_input_bytes(struct pass_limits limits, const struct vision *v)
 
 static uint64_t patch_page_bytes(const struct vision *v, const struct device *device)
 {
-    const uint64_t key_bytes = (uint64_t)v->n_heads * v->head_width * dtype_bytes(device->cache_type);
+    const uint64_t key_bytes = (uint64_t)v->n_heads * v->head_width * dtype_bytes(device->tower_cache_type);
     return PAGE_TOKENS * (v->width * sizeof(float) + 2 * key_bytes);
 }
 
@@ -62,7 +62,7 @@ void pictures_divide(struct budget *b, const struct vision *v, const struct devi
 bool pictures_allocate(const struct budget *b, struct vision *v, struct backend *backend,
                        struct vision_batch *inputs, struct error *err)
 {
-    const enum dtype cache_type = backend->device->cache_type;
+    const enum dtype cache_type = backend->device->tower_cache_type;
     const int n_patches = b->n_patch_pages * PAGE_TOKENS;
     const struct {
         struct tensor *tensor;

@@ -29,8 +29,8 @@ enum {
 static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
 
 const char *const service_option_names[] = {
-    "device", "precision",    "quantize", "threads", "revision", "random_weights", "memory", "max_context",
-    "chunk",  "image_memory", "experts",  "no_fuse", NULL};
+    "device",      "precision", "quantize",     "threads", "revision", "random_weights", "memory",
+    "max_context", "chunk",     "image_memory", "experts", "no_fuse",  "cache_type",     NULL};
 
 struct service_options service_options_read(const struct json_fields *f)
 {

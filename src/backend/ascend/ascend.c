@@ -231,6 +231,9 @@ struct device *ascend_device_describe(struct device_options options, struct asce
                                 .kernels = d->arithmetic,
                                 .options = options,
                                 .cache_type = is_fast ? DTYPE_BF16 : DTYPE_F32,
+                                .index_type = is_fast ? DTYPE_BF16 : DTYPE_F32,
+                                .tower_cache_type = is_fast ? DTYPE_BF16 : DTYPE_F32,
+                                .index_arithmetic = is_fast ? IN_BF16 : IN_F32,
                                 .memory_bytes = facts.free_bytes,
                                 .most_positions = 1 << 24, /* which f32 can count */
                                 .weight_bytes = npu_weight_bytes,

@@ -23,7 +23,8 @@ static void move(struct tally *t, const struct tensor *list, size_t count)
 
 static void move_rows(struct tally *t, struct tensor table, double n_rows)
 {
-    t->cost.bytes += n_rows * table.width * (double)dtype_bytes(table.type);
+    const double scale_bytes = table.scales ? 2.0 / tensor_scale_run(table) : 0;
+    t->cost.bytes += n_rows * table.width * ((double)dtype_bytes(table.type) + scale_bytes);
 }
 
 static void compute(struct tally *t, struct tensor x, double per_value)
@@ -81,7 +82,7 @@ static void score_keys(struct tally *t, const struct index_topk_op *op, int leas
     if (r.n_pairs > 0)
         MOVE(t, op->selection, op->queries, op->weights);
     move_rows(t, op->keys, r.n_keys);
-    t->cost.operations[t->device->arithmetic(t->device, NULL)] += 2 * r.n_pairs * op->queries.width;
+    t->cost.operations[t->device->index_arithmetic] += 2 * r.n_pairs * op->queries.width;
 }
 
 static void prepare_mla(struct tally *t, const struct mla_prolog_op *op)

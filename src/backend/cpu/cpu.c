@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "backend/cpu/operators.h"
+#include "backend/cpu/scorer.h"
 #include "base/units.h"
 #include "kernels/cpu.h"
 
@@ -193,7 +193,9 @@ struct device *cpu_device_new(struct device_options options, struct error *err)
     d->device = (struct device){.name = "cpu",
                                 .kernels = path->name,
                                 .options = options,
-                                .cache_type = fast ? DTYPE_F16 : DTYPE_F32,
+                                .cache_type = chosen_cache_type(options, fast ? DTYPE_F16 : DTYPE_F32),
+                                .index_type = chosen_cache_type(options, fast ? DTYPE_I16 : DTYPE_F32),
+                                .tower_cache_type = fast ? DTYPE_F16 : DTYPE_F32,
                                 .weight_bytes = cpu_weight_bytes,
                                 .arithmetic = arithmetic,
                                 .workspace_bytes = workspace_bytes,
@@ -204,5 +206,7 @@ struct device *cpu_device_new(struct device_options options, struct error *err)
         d->gemm[format][0] = gemm_choose(path->features, format, INPUT_F32);
         d->gemm[format][1] = gemm_choose(path->features, format, narrowest);
     }
+    d->index = fast ? index_choose(path->features) : NULL;
+    d->device.index_arithmetic = scorer_arithmetic(d, d->device.index_type);
     return &d->device;
 }

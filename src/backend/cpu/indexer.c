@@ -2,13 +2,19 @@
  *
  * A task takes a block of rows, which share the keys that they read, and one range of the history. With
  * few rows the ranges are many, so one long sequence still uses every core. Each row then merges the
- * candidates of its ranges, and in the same way those of several ranks. */
+ * candidates of its ranges, in rounds, and in the same way those of several ranks.
+ *
+ * The workspace does not depend on the context. It is k candidates of 8 bytes for each row, and for each
+ * worker 64 times that and a tile. */
 #include <limits.h>
 
-#include "backend/cpu/key_tiles.h"
+#include "backend/cpu/scorer.h"
 #include "backend/cpu/top_k.h"
 
-enum { BLOCK_ROWS = 6, TASKS_PER_WORKER = 2 };
+enum {
+    TASKS_PER_WORKER = 2,
+    MERGED_RANGES = 8, /* by one task, in each round */
+};
 
 struct index_job {
     const struct index_topk_op *op;
@@ -16,14 +22,26 @@ struct index_job {
     struct row_block *blocks;
     int *first_list; /* for each block: the number of rows in the blocks before it */
     int k, n_blocks, n_ranges;
+    int merged; /* the ranges that each list already stands for */
     bool is_partial;
     ranked *candidates; /* [row][range][k], padded with zeros, which rank below any score */
-    struct worker_areas queries, tops;
+    struct worker_areas scorers, tops;
 };
 
 static ranked *candidates_of(const struct index_job *job, size_t block, int row, size_t range)
 {
     return job->candidates + ((size_t)(job->first_list[block] + row) * job->n_ranges + range) * job->k;
+}
+
+/* Keys come in the order of their positions, so one that only equals the floor's score cannot beat it. */
+static void offer_tile(struct running_top *top, const struct vector_kernels *vector, const float *scores,
+                       int n_visible, int position)
+{
+    uint64_t keys = top->floor ? vector->find_above(scores, ranked_score(top->floor)) : UINT64_MAX;
+    if (n_visible < TILE_KEYS)
+        keys &= (1ULL << MAX(0, n_visible)) - 1;
+    for (; keys; keys &= keys - 1)
+        running_top_offer(top, rank(scores[__builtin_ctzll(keys)], position + __builtin_ctzll(keys)));
 }
 
 static void scan_range(const void *argument, size_t task, int worker)
@@ -32,18 +50,18 @@ static void scan_range(const void *argument, size_t task, int worker)
     const struct index_topk_op *op = job->op;
     const struct row_block *block = &job->blocks[task / job->n_ranges];
     const size_t range = task % job->n_ranges;
-    const int n_heads = op->weights.width;
     const int k = job->k;
 
-    const struct queries q =
-        queries_start(job->device, area_of(job->queries, worker), BLOCK_ROWS * n_heads, op->keys.width);
-    struct running_top tops[BLOCK_ROWS];
+    struct scorer scorer;
+    scorer_start(&scorer, job->device, op, area_of(job->scorers, worker));
+    struct running_top tops[SCORER_ROWS];
+    int n_visible[SCORER_ROWS];
     for (int row = 0; row < block->n_rows; row++) {
         tops[row] =
             (struct running_top){.items = (ranked *)area_of(job->tops, worker) + (size_t)row * 2 * k, .k = k};
-        for (int head = 0; head < n_heads; head++)
-            queries_set(&q, row * n_heads + head,
-                        f32_row(op->queries, block->first_row + row) + (size_t)head * q.width, 1);
+        n_visible[row] = row_places(op->batch, *block, row);
+        scorer_set_row(&scorer, row, f32_row(op->queries, block->first_row + row),
+                       f32_row(op->weights, block->first_row + row));
     }
 
     const int n_keys = row_places(op->batch, *block, block->n_rows - 1);
@@ -51,16 +69,15 @@ static void scan_range(const void *argument, size_t task, int worker)
     for (size_t t = n_tiles * range / job->n_ranges; t < n_tiles * (range + 1) / job->n_ranges; t++) {
         const int first = (int)t * TILE_KEYS;
         const int position = context_position(op->batch->context, first);
+        const void *next_page =
+            t + 1 < n_tiles ? cache_row(op->keys, op->batch, block->sequence, first + TILE_KEYS) : NULL;
         struct key_tile tile;
         tile_gather(&tile, op->keys, op->batch, block->sequence, NULL, first, MIN(TILE_KEYS, n_keys - first));
-        queries_score(&q, 0, block->n_rows * n_heads, &tile, &(struct lookahead){(const char *)q.panels, 0});
+        scorer_set_keys(&scorer, &tile);
         for (int row = 0; row < block->n_rows; row++) {
             float scores[TILE_KEYS];
-            q.vector->index_scores(scores, q.scores + (size_t)row * n_heads * TILE_KEYS,
-                                   f32_row(op->weights, block->first_row + row), n_heads);
-            const int n_visible = MIN(TILE_KEYS, row_places(op->batch, *block, row) - first);
-            for (int key = 0; key < n_visible; key++)
-                running_top_offer(&tops[row], rank(scores[key], position + key));
+            scorer_run(&scorer, scores, row, row == 0 ? next_page : NULL);
+            offer_tile(&tops[row], job->device->vector, scores, n_visible[row] - first, position);
         }
     }
 
@@ -96,19 +113,31 @@ static void list_own_places(int32_t *selection, ranked *best, int k, struct rank
         selection[i] = i < count ? context_places_before(context, ranked_index(best[i])) : -1;
 }
 
-static void merge_block(const void *argument, size_t block, int worker)
+/* A list that stands for several ranges lies in the place of the first. The last round writes the result. */
+static void merge_ranges(const void *argument, size_t task, int worker)
 {
     (void)worker;
     const struct index_job *job = argument;
-    for (int row = 0; row < job->blocks[block].n_rows; row++) {
-        ranked *list = candidates_of(job, block, row, 0);
-        keep_best(list, (size_t)job->n_ranges * job->k, job->k);
-        int32_t *selection = i32_row(job->op->selection, job->blocks[block].first_row + row);
-        if (job->is_partial)
-            memcpy(selection, list, job->k * sizeof *list);
-        else
-            list_own_places(selection, list, job->k, job->op->batch->context);
-    }
+    const size_t k = (size_t)job->k;
+    const int stride = job->merged * MERGED_RANGES;
+    const size_t n_merges = (size_t)CEIL_DIV(job->n_ranges, stride);
+    const int first = (int)(task % n_merges) * stride;
+    const size_t block = task / n_merges / SCORER_ROWS;
+    const int row = (int)(task / n_merges % SCORER_ROWS);
+    if (row >= job->blocks[block].n_rows)
+        return;
+    ranked *list = candidates_of(job, block, row, (size_t)first);
+    size_t n_lists = 1;
+    for (int range = first + job->merged; range < MIN(first + stride, job->n_ranges); range += job->merged)
+        memmove(list + n_lists++ * k, candidates_of(job, block, row, (size_t)range), k * sizeof *list);
+    keep_best(list, n_lists * k, job->k);
+    if (n_merges > 1)
+        return;
+    int32_t *selection = i32_row(job->op->selection, job->blocks[block].first_row + row);
+    if (job->is_partial)
+        memcpy(selection, list, k * sizeof *list);
+    else
+        list_own_places(selection, list, job->k, job->op->batch->context);
 }
 
 static void run_indexer(struct call *call, const struct index_topk_op *op, bool is_partial)
@@ -119,21 +148,27 @@ static void run_indexer(struct call *call, const struct index_topk_op *op, bool 
     struct index_job job = {.op = op, .device = call->device, .k = (int)k, .is_partial = is_partial};
     job.blocks = call_take(call, n_rows, sizeof *job.blocks);
     job.first_list = call_take(call, n_rows, sizeof *job.first_list);
-    job.candidates = call_take(call, (n_rows + (size_t)wanted_tasks * BLOCK_ROWS) * k, sizeof(ranked));
-    job.queries =
-        call_take_each(call, queries_floats(BLOCK_ROWS * op->weights.width, op->keys.width), sizeof(float));
-    job.tops = call_take_each(call, k * 2 * BLOCK_ROWS, sizeof(ranked));
+    job.candidates = call_take(call, (n_rows + (size_t)wanted_tasks * SCORER_ROWS) * k, sizeof(ranked));
+    job.scorers = call_take_each(call, scorer_start(&(struct scorer){0}, call->device, op, NULL), 1);
+    job.tops = call_take_each(call, k * 2 * SCORER_ROWS, sizeof(ranked));
     if (call_is_measuring(call))
         return;
 
-    job.n_blocks = list_row_blocks(job.blocks, op->batch, (int)k, INT_MAX, BLOCK_ROWS);
+    job.n_blocks = list_row_blocks(job.blocks, op->batch, (int)k, INT_MAX, SCORER_ROWS);
     if (job.n_blocks == 0)
         return;
     for (int i = 0, n_before = 0; i < job.n_blocks; n_before += job.blocks[i++].n_rows)
         job.first_list[i] = n_before;
-    job.n_ranges = CEIL_DIV(wanted_tasks, job.n_blocks);
+    /* A shorter range would cost more to merge than to score. */
+    int most_keys = 0;
+    for (int i = 0; i < job.n_blocks; i++)
+        most_keys = MAX(most_keys, row_places(op->batch, job.blocks[i], job.blocks[i].n_rows - 1));
+    job.n_ranges = MIN(CEIL_DIV(wanted_tasks, job.n_blocks), MAX(1, most_keys / MAX(TILE_KEYS, job.k / 4)));
     pool_run(call->pool, (size_t)job.n_blocks * job.n_ranges, scan_range, &job);
-    pool_run(call->pool, (size_t)job.n_blocks, merge_block, &job);
+    for (job.merged = 1; job.merged == 1 || job.merged < job.n_ranges; job.merged *= MERGED_RANGES)
+        pool_run(call->pool,
+                 (size_t)job.n_blocks * SCORER_ROWS * CEIL_DIV(job.n_ranges, job.merged * MERGED_RANGES),
+                 merge_ranges, &job);
 }
 
 void cpu_index_topk(struct call *call, const void *op)

@@ -13,27 +13,46 @@ int list_row_blocks(struct row_block *blocks, const struct batch *batch, int fro
     return count;
 }
 
-void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch *batch,
-                 const struct batch_sequence *sequence, const int32_t *places, int first, int n)
+static void find_rows(const void **rows, struct tensor cache, const struct batch *batch,
+                      const struct batch_sequence *sequence, const int32_t *places, int first, int n)
 {
-    tile->n_rows = n;
-    tile->type = cache.type;
     if (places) {
         for (int i = 0; i < n; i++)
-            tile->rows[i] = cache_row(cache, batch, sequence, places[first + i]);
+            rows[i] = cache_row(cache, batch, sequence, places[first + i]);
         return;
     }
     const char *start = cache_row(cache, batch, sequence, first);
+    const size_t stride_bytes = cache.stride * dtype_bytes(cache.type);
     for (int i = 0; i < n; i++)
-        tile->rows[i] = start + i * cache.stride * dtype_bytes(cache.type);
+        rows[i] = start + i * stride_bytes;
+}
+
+void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch *batch,
+                 const struct batch_sequence *sequence, const int32_t *places, int first, int n)
+{
+    enum { WHOLE_ROW_SHIFT = 30 };
+    tile->n_rows = n;
+    tile->type = cache.type;
+    find_rows(tile->rows, cache, batch, sequence, places, first, n);
+    if (!cache.scales)
+        return;
+    tile->run_shift =
+        cache.scales->width == 1 ? WHOLE_ROW_SHIFT : __builtin_ctz((unsigned)tensor_scale_run(cache));
+    find_rows(tile->scales, tensor_columns(*cache.scales, tensor_first_scale(cache), 1), batch, sequence,
+              places, first, n);
 }
 
 void tile_prefetch(const struct key_tile *tile, int width)
 {
     const size_t size_bytes = (size_t)width * dtype_bytes(tile->type);
-    for (int i = 0; i < tile->n_rows; i++)
+    for (int i = 0; i < tile->n_rows; i++) {
+        const char *row = tile->rows[i];
         for (size_t at = 0; at < size_bytes; at += CACHE_LINE_BYTES)
-            __builtin_prefetch((const char *)tile->rows[i] + at);
+            __builtin_prefetch(row + at);
+        __builtin_prefetch(row + size_bytes - 1);
+        if (dtype_is_scaled(tile->type))
+            __builtin_prefetch(tile->scales[i]);
+    }
 }
 
 size_t queries_floats(int capacity, int width)

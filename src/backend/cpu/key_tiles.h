@@ -1,4 +1,4 @@
-/* What attention and the indexer share: blocks of query rows, multiplied by one tile of 64 keys at a time.
+/* What attention and the indexer share: blocks of query rows, which meet one tile of 64 keys at a time.
  * Tiles lie at fixed places in a sequence, so a row meets the same tiles whatever step it is in. */
 #pragma once
 

@@ -92,11 +92,20 @@ static void cache_write_row(const struct row_job *job, int row, int worker)
     const int position = row_position(sequence, row);
     if (!context_has(op->batch->context, position))
         return;
-    void *to = cache_row(op->cache, op->batch, sequence, context_places_before(op->batch->context, position));
-    if (op->cache.type == DTYPE_F16)
-        job->vector->narrow_to_f16(to, f32_row(op->x, row), op->x.width);
-    else
-        memcpy(to, f32_row(op->x, row), row_bytes(op->x));
+    const int place = context_places_before(op->batch->context, position);
+    const enum dtype type = op->cache.type;
+    const float *x = f32_row(op->x, row);
+    void *to = cache_row(op->cache, op->batch, sequence, place);
+    if (type == DTYPE_F16) {
+        job->vector->narrow_to_f16(to, x, op->x.width);
+    } else if (dtype_is_scaled(type)) {
+        uint16_t *scale = cache_row(*op->cache.scales, op->batch, sequence, place);
+        const size_t run = (size_t)tensor_scale_run(op->cache);
+        for (size_t at = 0; at < (size_t)op->x.width; at += run)
+            *scale++ = narrow_to_scaled((char *)to + at * dtype_bytes(type), x + at, type, run);
+    } else {
+        narrow_from_f32(to, x, type, (size_t)op->x.width);
+    }
 }
 
 void cpu_cache_write(struct call *call, const void *op)

@@ -8,11 +8,13 @@
 #include "base/alloc.h"
 #include "base/pool.h"
 #include "kernels/gemm.h"
+#include "kernels/index.h"
 #include "kernels/vector.h"
 
 struct cpu_device {
     struct device device;
     const struct vector_kernels *vector;
+    const struct index_kernel *index;                 /* optional */
     unsigned features;                                /* enum cpu_feature */
     const struct gemm_kernel *gemm[PANEL_FORMATS][2]; /* with f32 inputs; with the fastest inputs allowed */
 };

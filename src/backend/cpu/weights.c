@@ -30,6 +30,7 @@ struct filling {
     const struct cpu_weight *w;
     const struct weight_source *source;
     const struct gemm_kernel *kernel;
+    const struct vector_kernels *vector;
     struct worker_areas stored;
     atomic_bool *failed;
     struct error *err;
@@ -49,9 +50,10 @@ static void fill_panel(const void *job, size_t task, int worker)
     if (atomic_load(f->failed))
         return;
     if (f->source->read(f->source->context, &rows, &err))
-        panel_pack(f->w->data + task * weight_panel_bytes(f->kernel->format, shape), f->kernel->format,
-                   &(struct panel_source){shape->type, rows.values, rows.scales, rows.n, shape->n_inputs,
-                                          f->kernel->short_sums});
+        f->vector->pack_panel(f->w->data + task * weight_panel_bytes(f->kernel->format, shape),
+                              f->kernel->format,
+                              &(struct panel_source){shape->type, rows.values, rows.scales, rows.n,
+                                                     shape->n_inputs, f->kernel->short_sums});
     else if (!atomic_exchange(f->failed, true))
         *f->err = err;
 }
@@ -68,8 +70,9 @@ bool cpu_weight_fill(const struct cpu_device *device, struct pool *pool, const s
     const struct worker_areas stored = {xreallocarray(NULL, device->device.options.n_threads, stored_bytes),
                                         stored_bytes};
     atomic_bool failed = false;
-    pool_run(pool, shape->count * CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS), fill_panel,
-             &(struct filling){w, source, weight_kernel(device, shape), stored, &failed, err});
+    pool_run(
+        pool, shape->count * CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS), fill_panel,
+        &(struct filling){w, source, weight_kernel(device, shape), device->vector, stored, &failed, err});
     free(stored.first);
     return !failed;
 }

@@ -2,14 +2,11 @@
 
 #include <string.h>
 
-static size_t value_bytes(struct portion p)
-{
-    return p.span.kind == CACHE_PAGED ? dtype_bytes(p.device->cache_type) : sizeof(float);
-}
+#include "plan/planes.h"
 
 size_t portion_bytes(struct portion p)
 {
-    return p.span.n_rows * model_cache_values(p.model, p.span.kind, &p.place) * value_bytes(p);
+    return p.span.n_rows * cache_row_bytes(p.model, p.device, p.span.kind, &p.place);
 }
 
 bool portion_is_copy(struct portion p)
@@ -30,17 +27,20 @@ bool portion_is_copy(struct portion p)
 /* Each run is cut by itself: a convolution's history has one for each past token. */
 static void copy_runs(struct portion p, char *to, const char *from, bool to_whole)
 {
-    const size_t size = value_bytes(p);
     size_t whole_at = 0;
     size_t own_at = 0;
     for (const struct cache_part *part = p.model->cache; part < p.model->cache + p.model->n_cache_parts;
          part++) {
-        const struct share share = cache_part_share(part, &p.place);
-        for (int run = 0; part->kind == p.span.kind && run < p.span.n_rows * part->n_runs; run++) {
-            const size_t at = whole_at + share.first * size;
-            memcpy(to + (to_whole ? at : own_at), from + (to_whole ? own_at : at), share.n * size);
-            whole_at += part->width * size;
-            own_at += share.n * size;
+        struct cache_plane planes[MAX_PLANES];
+        const int n_planes = part->kind == p.span.kind ? cache_planes(planes, part, p.device, &p.place) : 0;
+        for (const struct cache_plane *plane = planes; plane < planes + n_planes; plane++) {
+            const size_t size = dtype_bytes(plane->type);
+            for (int run = 0; run < p.span.n_rows * part->n_runs; run++) {
+                const size_t at = whole_at + plane->share.first * size;
+                memcpy(to + (to_whole ? at : own_at), from + (to_whole ? own_at : at), plane->share.n * size);
+                whole_at += plane->width * size;
+                own_at += plane->share.n * size;
+            }
         }
     }
 }

@@ -42,6 +42,11 @@ INLINE float vf_largest(vf v)
     return vmaxvq_f32(v);
 }
 
+INLINE unsigned vi_signs(vi v)
+{
+    return (unsigned)vaddvq_s32(v >> 31 & (vi){1, 2, 4, 8});
+}
+
 INLINE vf vf_load_f16(const void *from)
 {
     return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));

@@ -21,6 +21,13 @@ bool check_kernels(unsigned features, uint64_t seed, check_report *report, void 
             all_ok &= ok;
         }
     }
+    for (const struct index_kernel *const *k = index_kernels; *k; k++) {
+        struct error err = {0};
+        const bool runs = cpu_allows(features, (*k)->needs);
+        const bool ok = !runs || check_index(*k, seed, &err);
+        report(context, (*k)->name, !runs ? CHECK_SKIPPED : ok ? CHECK_OK : CHECK_FAILED, err.message);
+        all_ok &= ok;
+    }
     /* The plain C row kernels are the reference, so there is nothing to check them against here. */
     for (const struct vector_kernels *const *table = vector_tables; *table != &vector_scalar; table++) {
         struct error err = {0};

@@ -11,6 +11,7 @@ enum { MAX_LENGTH = 160, ARRAY_FLOATS = MAX_LENGTH * (MAX_LENGTH + 2), N_TAPS = 
 
 struct arrays {
     int n;
+    enum dtype type;                        /* of a tile */
     float y[ARRAY_FLOATS];                  /* the result; starts random, like the rest */
     float a[ARRAY_FLOATS], b[ARRAY_FLOATS]; /* in -1..1 */
     float wild[MAX_LENGTH];                 /* from tiny to saturating */
@@ -81,28 +82,50 @@ static void try_kda_step(const struct vector_kernels *k, struct arrays *t)
     k->kda_step(t->y, t->y + MAX_LENGTH, &token, t->n);
 }
 
-static struct key_tile scattered_tile(const struct arrays *t, enum dtype type)
+/* Halves serve as any type of 16 bits or fewer. */
+static struct key_tile scattered_tile(const struct arrays *t)
 {
-    struct key_tile tile = {.type = type, .n_rows = t->n % 3 ? TILE_KEYS : 1 + t->n % TILE_KEYS};
+    struct key_tile tile = {.type = t->type,
+                            .n_rows = t->n % 3 ? TILE_KEYS : 1 + t->n % TILE_KEYS,
+                            .run_shift = t->n % 2 ? 2 : 5};
     for (int row = 0; row < tile.n_rows; row++) {
         const int at = row * 37 % TILE_KEYS * MAX_LENGTH;
-        tile.rows[row] = type == DTYPE_F16 ? (const void *)(t->halves + at) : t->a + at;
+        tile.rows[row] = t->type == DTYPE_F32 ? (const void *)(t->a + at) : t->halves + at;
+        tile.scales[row] = t->halves + at + 1;
     }
     return tile;
 }
 
 static void try_pack_keys(const struct vector_kernels *k, struct arrays *t)
 {
-    const struct key_tile tiles[] = {scattered_tile(t, DTYPE_F32), scattered_tile(t, DTYPE_F16)};
-    k->pack_keys(t->y, &tiles[0], t->n);
-    k->pack_keys(t->y + ARRAY_FLOATS / 2, &tiles[1], t->n);
+    const struct key_tile tile = scattered_tile(t);
+    k->pack_keys(t->y, &tile, t->n);
 }
 
 static void try_pack_values(const struct vector_kernels *k, struct arrays *t)
 {
-    const struct key_tile tiles[] = {scattered_tile(t, DTYPE_F32), scattered_tile(t, DTYPE_F16)};
-    k->pack_values(t->y, &tiles[0], t->n);
-    k->pack_values(t->y + ARRAY_FLOATS / 2, &tiles[1], t->n);
+    const struct key_tile tile = scattered_tile(t);
+    k->pack_values(t->y, &tile, t->n);
+}
+
+static void try_pack_pairs(const struct vector_kernels *k, struct arrays *t)
+{
+    enum { SPARE_PAIRS = 3, MOST_LANES = TILE_KEYS * (MAX_LENGTH / 2 + SPARE_PAIRS) };
+    const struct key_tile tile = scattered_tile(t);
+    int32_t lanes[MOST_LANES];
+    memset(lanes, 1, sizeof lanes);
+    if (t->type == DTYPE_BF16 || dtype_is_scaled(t->type))
+        k->pack_pairs(lanes, &tile, t->n, CEIL_DIV(t->n, 2) + SPARE_PAIRS);
+    for (size_t i = 0; i < (size_t)2 * MOST_LANES; i++)
+        t->y[i] = (float)((uint32_t)lanes[i / 2] >> i % 2 * 16 & 0xFFFF);
+}
+
+static void try_find_above(const struct vector_kernels *k, struct arrays *t)
+{
+    t->a[t->n % TILE_KEYS] = NAN;
+    const uint64_t found = k->find_above(t->a, t->a[(t->n + 5) % TILE_KEYS]);
+    for (int key = 0; key < TILE_KEYS; key++)
+        t->y[key] = (float)(found >> key & 1);
 }
 
 static void try_softmax_tile(const struct vector_kernels *k, struct arrays *t)
@@ -140,6 +163,8 @@ static const struct trial {
     {"kda_step", try_kda_step, true},
     {"pack_keys", try_pack_keys, false},
     {"pack_values", try_pack_values, false},
+    {"pack_pairs", try_pack_pairs, false},
+    {"find_above", try_find_above, false},
     {"softmax_tile", try_softmax_tile, false},
     {"index_scores", try_index_scores, true},
 };
@@ -172,16 +197,21 @@ static bool compare(const struct trial *trial, const struct arrays *got, const s
 bool check_vector(const struct vector_kernels *kernels, uint64_t seed, struct error *err)
 {
     const int lengths[] = {1, 3, 4, 15, 16, 17, 33, 64, 65, 128, 147, MAX_LENGTH};
+    const enum dtype types[] = {DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_I8, DTYPE_I16};
     struct random random = {seed};
     struct arrays *copies = xcalloc(3, sizeof *copies);
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(lengths); i++) {
         fill_arrays(&copies[0], lengths[i], &random);
         for (const struct trial *trial = trials; ok && trial < trials + COUNT_OF(trials); trial++) {
-            copies[1] = copies[2] = copies[0];
-            trial->run(kernels, &copies[1]);
-            trial->run(&vector_scalar, &copies[2]);
-            ok = compare(trial, &copies[1], &copies[2], err);
+            const bool packs = strncmp(trial->name, "pack", strlen("pack")) == 0;
+            for (size_t type = 0; ok && type < (packs ? COUNT_OF(types) : 1); type++) {
+                copies[0].type = types[type];
+                copies[1] = copies[2] = copies[0];
+                trial->run(kernels, &copies[1]);
+                trial->run(&vector_scalar, &copies[2]);
+                ok = compare(trial, &copies[1], &copies[2], err);
+            }
         }
     }
     free(copies);

@@ -107,14 +107,6 @@ static void kda_step(float *out, float *state, const struct kda_token *t, int n)
     }
 }
 
-static float tile_value(const struct key_tile *tile, int row, int column, int width)
-{
-    if (row >= tile->n_rows || column >= width)
-        return 0;
-    return tile->type == DTYPE_F16 ? f16_to_f32(((const uint16_t *)tile->rows[row])[column])
-                                   : ((const float *)tile->rows[row])[column];
-}
-
 static void pack_keys(float *panels, const struct key_tile *tile, int width)
 {
     for (int first = 0; first < TILE_KEYS; first += PANEL_OUTPUTS)
@@ -129,6 +121,15 @@ static void pack_values(float *panels, const struct key_tile *tile, int width)
         for (int row = 0; row < TILE_KEYS; row++)
             for (int column = first; column < first + PANEL_OUTPUTS; column++)
                 *panels++ = tile_value(tile, row, column, width);
+}
+
+static void pack_pairs(int32_t *panels, const struct key_tile *tile, int width, int n_pairs)
+{
+    for (int first = 0; first < TILE_KEYS; first += PANEL_OUTPUTS)
+        for (int column = 0; column < 2 * n_pairs; column += 2)
+            for (int row = first; row < first + PANEL_OUTPUTS; row++)
+                *panels++ = (int32_t)(tile_half(tile, row, column, width) |
+                                      (uint32_t)tile_half(tile, row, column + 1, width) << 16);
 }
 
 static float softmax_tile(float *scores, int n_visible, struct running_softmax *softmax)
@@ -155,6 +156,14 @@ static void index_scores(float *y, const float *products, const float *weights, 
     }
 }
 
+static uint64_t find_above(const float *scores, float floor)
+{
+    uint64_t found = 0;
+    for (int key = 0; key < TILE_KEYS; key++)
+        found |= (uint64_t) !(scores[key] <= floor) << key;
+    return found;
+}
+
 const struct vector_kernels vector_scalar = {
     .name = "scalar",
     .needs = 0,
@@ -173,4 +182,7 @@ const struct vector_kernels vector_scalar = {
     .pack_values = pack_values,
     .softmax_tile = softmax_tile,
     .index_scores = index_scores,
+    .pack_pairs = pack_pairs,
+    .pack_panel = panel_pack,
+    .find_above = find_above,
 };

@@ -125,6 +125,7 @@ INLINE vf vf_min(vf a, vf b);
 INLINE vi vf_round(vf v);
 INLINE float vf_sum(vf v);
 INLINE float vf_largest(vf v);
+INLINE unsigned vi_signs(vi v); /* bit i is set if lane i is negative */
 INLINE vf vf_load_f16(const void *from);
 INLINE void vf_store_f16(void *to, vf v);
 INLINE vi vi_load_u8(const void *from); /* LANES values, widened */

@@ -146,57 +146,138 @@ static void simd_kda_step(float *out, float *state, const struct kda_token *toke
         kda_columns(out, state, &t, n, first, 1, n - first);
 }
 
-/* One vector of a tile's row, with zeros beyond the tile's edges. */
-INLINE vf tile_load(const struct key_tile *tile, int row, int column, int width)
+/* One vector of a row, within the tile's edges and within one run. */
+INLINE vf tile_load(const struct key_tile *tile, const enum dtype type, int row, int column)
 {
-    if (row >= tile->n_rows || column >= width)
-        return vf_splat(0);
-    if (tile->type == DTYPE_F32)
-        return vf_load_some((const float *)tile->rows[row] + column, width - column);
-    const uint16_t *halves = (const uint16_t *)tile->rows[row] + column;
-    if (column + LANES <= width)
-        return vf_load_f16(halves);
+    const void *at = (const char *)tile->rows[row] + column * dtype_bytes(type);
+    if (type == DTYPE_F32)
+        return vf_load(at);
+    if (type == DTYPE_F16)
+        return vf_load_f16(at);
+    const vi raised = type == DTYPE_I8 ? (vi)((vu)vi_load_u8(at) << 24) : (vi)((vu)vi_load_u16(at) << 16);
+    return type == DTYPE_BF16
+               ? (vf)raised
+               : vi_to_float(raised >> (type == DTYPE_I8 ? 24 : 16)) * tile_scale(tile, row, column);
+}
+
+/* The same anywhere, with zeros beyond the edges. */
+static vf tile_load_edge(const struct key_tile *tile, int row, int column, int width)
+{
     float some[LANES] = {0};
-    widen_to_f32(some, halves, DTYPE_F16, (size_t)(width - column));
+    for (int i = 0; row < tile->n_rows && i < MIN(LANES, width - column); i++)
+        some[i] = tile_value(tile, row, column + i, width);
     return vf_load(some);
 }
 
-static void simd_pack_keys(float *panels, const struct key_tile *tile, int width)
+/* The columns that tile_load may take. */
+INLINE int whole_columns(const struct key_tile *tile, enum dtype type, int width)
+{
+    return dtype_is_scaled(type) && 1 << tile->run_shift < LANES ? 0 : width / LANES * LANES;
+}
+
+INLINE void pack_keys_of(float *panels, const struct key_tile *tile, int width, const enum dtype type)
 {
     const int padded = ROUND_UP(width, GROUP_INPUTS);
+    const int whole = whole_columns(tile, type, width);
     for (int first = 0; first < TILE_KEYS; first += LANES) {
         float *to = panels + (size_t)(first / PANEL_OUTPUTS) * padded * PANEL_OUTPUTS + first % PANEL_OUTPUTS;
-        for (int column = 0; column < padded; column += LANES) {
+        const int n_rows = tile->n_rows - first;
+        int column = 0;
+        for (; n_rows > 0 && column < width; column += LANES) {
             vf square[LANES];
-            if (tile->type == DTYPE_F16 && first + LANES <= tile->n_rows && column + LANES <= width) {
+            if (n_rows >= LANES && column < whole)
                 FOR_UNROLLED (int i = 0; i < LANES; i++)
-                    square[i] = vf_load_f16((const uint16_t *)tile->rows[first + i] + column);
-            } else {
+                    square[i] = tile_load(tile, type, first + i, column);
+            else
                 FOR_UNROLLED (int i = 0; i < LANES; i++)
-                    square[i] = tile_load(tile, first + i, column, width);
-            }
+                    square[i] = i >= n_rows      ? vf_splat(0)
+                                : column < whole ? tile_load(tile, type, first + i, column)
+                                                 : tile_load_edge(tile, first + i, column, width);
             vf_transpose(square);
             FOR_UNROLLED (int i = 0; i < LANES; i++, to += PANEL_OUTPUTS)
                 vf_store(to, square[i]);
         }
+        for (; column < padded; column++, to += PANEL_OUTPUTS)
+            vf_store(to, vf_splat(0));
     }
+}
+
+INLINE void pack_values_of(float *panels, const struct key_tile *tile, int width, const enum dtype type)
+{
+    const int n_rows = tile->n_rows;
+    for (int first = 0; first < width; first += PANEL_OUTPUTS) {
+        int row = 0;
+        if (first + PANEL_OUTPUTS <= whole_columns(tile, type, width))
+            for (; row < n_rows; row++)
+                FOR_UNROLLED (int i = 0; i < PANEL_OUTPUTS; i += LANES, panels += LANES)
+                    vf_store(panels, tile_load(tile, type, row, first + i));
+        for (; row < TILE_KEYS; row++)
+            for (int i = 0; i < PANEL_OUTPUTS; i += LANES, panels += LANES)
+                vf_store(panels, row < n_rows ? tile_load_edge(tile, row, first + i, width) : vf_splat(0));
+    }
+}
+
+typedef void tile_packer(float *panels, const struct key_tile *tile, int width, enum dtype type);
+
+/* Gives each type its own copy of a packer. */
+INLINE void pack_by_type(tile_packer *pack, float *panels, const struct key_tile *tile, int width)
+{
+    FOR_UNROLLED (enum dtype type = DTYPE_F32; type <= DTYPE_I16; type++)
+        if (tile->type == type && (type <= DTYPE_F16 || dtype_is_scaled(type)))
+            pack(panels, tile, width, type);
+}
+
+static void simd_pack_keys(float *panels, const struct key_tile *tile, int width)
+{
+    pack_by_type(pack_keys_of, panels, tile, width);
 }
 
 static void simd_pack_values(float *panels, const struct key_tile *tile, int width)
 {
-    for (int first = 0; first < width; first += PANEL_OUTPUTS) {
-        int row = 0;
-        if (tile->type == DTYPE_F16 && first + PANEL_OUTPUTS <= width) {
-            for (const int n_rows = tile->n_rows; row < n_rows; row++) {
-                const uint16_t *halves = (const uint16_t *)tile->rows[row] + first;
-                FOR_UNROLLED (int i = 0; i < PANEL_OUTPUTS; i += LANES, panels += LANES)
-                    vf_store(panels, vf_load_f16(halves + i));
-            }
+    pack_by_type(pack_values_of, panels, tile, width);
+}
+
+INLINE vf load_pairs(const struct key_tile *tile, bool is_bytes, int row, int pair)
+{
+    typedef int8_t bytes __attribute__((vector_size(2 * LANES)));
+    typedef int16_t halves __attribute__((vector_size(4 * LANES)));
+    if (!is_bytes)
+        return (vf)vi_load((const int32_t *)tile->rows[row] + pair);
+    bytes narrow;
+    memcpy(&narrow, (const int16_t *)tile->rows[row] + pair, sizeof narrow);
+    return (vf) __builtin_convertvector(narrow, halves);
+}
+
+INLINE void pack_pairs_of(int32_t *panels, const struct key_tile *tile, int width, int n_pairs,
+                          const bool is_bytes)
+{
+    for (int first = 0; first < TILE_KEYS; first += LANES) {
+        int32_t *to =
+            panels + (size_t)(first / PANEL_OUTPUTS) * n_pairs * PANEL_OUTPUTS + first % PANEL_OUTPUTS;
+        int pair = 0;
+        for (; first + LANES <= tile->n_rows && 2 * (pair + LANES) <= width; pair += LANES) {
+            vf square[LANES];
+            FOR_UNROLLED (int i = 0; i < LANES; i++)
+                square[i] = load_pairs(tile, is_bytes, first + i, pair);
+            vf_transpose(square);
+            FOR_UNROLLED (int i = 0; i < LANES; i++, to += PANEL_OUTPUTS)
+                vi_store(to, (vi)square[i]);
         }
-        for (; row < TILE_KEYS; row++)
-            for (int i = 0; i < PANEL_OUTPUTS; i += LANES, panels += LANES)
-                vf_store(panels, tile_load(tile, row, first + i, width));
+        for (; pair < n_pairs; pair++, to += PANEL_OUTPUTS) {
+            vi_store(to, vi_splat(0));
+            for (int i = 0; 2 * pair < width && i < MIN(LANES, tile->n_rows - first); i++)
+                to[i] = (int32_t)(tile_half(tile, first + i, 2 * pair, width) |
+                                  (uint32_t)tile_half(tile, first + i, 2 * pair + 1, width) << 16);
+        }
     }
+}
+
+static void simd_pack_pairs(int32_t *panels, const struct key_tile *tile, int width, int n_pairs)
+{
+    if (tile->type == DTYPE_I8)
+        pack_pairs_of(panels, tile, width, n_pairs, true);
+    else
+        pack_pairs_of(panels, tile, width, n_pairs, false);
 }
 
 static float simd_softmax_tile(float *scores, int n_visible, struct running_softmax *softmax)
@@ -228,10 +309,19 @@ static void simd_index_scores(float *y, const float *products, const float *weig
         vf_store(y + v * LANES, sums[v]);
 }
 
+static uint64_t simd_find_above(const float *scores, float floor)
+{
+    uint64_t below = 0;
+    FOR_UNROLLED (int key = 0; key < TILE_KEYS; key += LANES)
+        below |= (uint64_t)vi_signs(vf_load(scores + key) <= floor) << key;
+    return ~below;
+}
+
 /* The members of a `struct vector_kernels` that follow its name and needs. */
-#define SIMD_VECTOR_KERNELS                                                                         \
-    .dot = simd_dot, .scale = simd_scale, .add_scaled = simd_add_scaled, .rms_norm = simd_rms_norm, \
-    .glu = simd_glu, .sigmoid_gate = simd_sigmoid_gate, .rotate_pairs = simd_rotate_pairs,          \
-    .narrow_to_f16 = simd_narrow_to_f16, .convolve = simd_convolve, .kda_decay = simd_kda_decay,    \
-    .kda_step = simd_kda_step, .pack_keys = simd_pack_keys, .pack_values = simd_pack_values,        \
-    .softmax_tile = simd_softmax_tile, .index_scores = simd_index_scores
+#define SIMD_VECTOR_KERNELS                                                                              \
+    .dot = simd_dot, .scale = simd_scale, .add_scaled = simd_add_scaled, .rms_norm = simd_rms_norm,      \
+    .glu = simd_glu, .sigmoid_gate = simd_sigmoid_gate, .rotate_pairs = simd_rotate_pairs,               \
+    .narrow_to_f16 = simd_narrow_to_f16, .convolve = simd_convolve, .kda_decay = simd_kda_decay,         \
+    .kda_step = simd_kda_step, .pack_keys = simd_pack_keys, .pack_values = simd_pack_values,             \
+    .softmax_tile = simd_softmax_tile, .index_scores = simd_index_scores, .pack_pairs = simd_pack_pairs, \
+    .pack_panel = panel_pack, .find_above = simd_find_above

@@ -8,6 +8,7 @@ enum { DOT_KEEPS_OFFSET = 1, SHORT_SUMS = 1 };
 #include "kernels/simd/gemm_float.h"
 #include "kernels/simd/gemm_i16.h"
 #include "kernels/simd/gemm_i8.h"
+#include "kernels/simd/index.h"
 #include "kernels/simd/vector.h"
 
 INLINE vi dot_i16(vi sum, vi weights, vi x)
@@ -33,6 +34,8 @@ INLINE vi close_run(vi sums)
 }
 
 const struct vector_kernels vector_avx2 = {.name = "avx2", .needs = CPU_AVX2, SIMD_VECTOR_KERNELS};
+
+const struct index_kernel index_avx2 = {"index_avx2", CPU_AVX2, simd_index_score};
 
 const struct gemm_kernel gemm_avx2[] = {
     {"q8_i8_avx2", CPU_AVX2, PANEL_Q8, INPUT_I8, MANY_ROWS, i8_prepare, .run = i8_times_q8,

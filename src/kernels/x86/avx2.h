@@ -54,6 +54,11 @@ INLINE float vf_largest(vf v)
     return v[0];
 }
 
+INLINE unsigned vi_signs(vi v)
+{
+    return (unsigned)_mm256_movemask_ps((__m256)v);
+}
+
 INLINE vf vf_load_f16(const void *from)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128(from));

@@ -51,6 +51,11 @@ INLINE float vf_largest(vf v)
     return _mm512_reduce_max_ps(v);
 }
 
+INLINE unsigned vi_signs(vi v)
+{
+    return _mm512_movepi32_mask((__m512i)v);
+}
+
 INLINE vf vf_load_f16(const void *from)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));

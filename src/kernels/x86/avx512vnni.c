@@ -6,6 +6,7 @@ enum { DOT_KEEPS_OFFSET = 1, SHORT_SUMS = 0 };
 #include "kernels/cpu.h"
 #include "kernels/simd/gemm_i16.h"
 #include "kernels/simd/gemm_i8.h"
+#include "kernels/simd/index.h"
 
 INLINE vi dot_i8(vi sum, vi weights, int offset, vi x)
 {
@@ -25,6 +26,8 @@ INLINE vi close_run(vi sums)
 {
     return sums;
 }
+
+const struct index_kernel index_avx512vnni = {"index_avx512vnni", CPU_AVX512_VNNI, simd_index_score};
 
 const struct gemm_kernel gemm_avx512vnni[] = {
     {"q8_i8_avx512vnni", CPU_AVX512_VNNI, PANEL_Q8, INPUT_I8, MANY_ROWS, i8_prepare, .run = i8_times_q8},

@@ -21,8 +21,8 @@ void kda_describe(struct kimi *k, int layer)
             t, (struct linear_spec){&channel->projection, names[i][0], width, m->width, .outputs = heads});
         weights_add(t, (struct weight_spec){&channel->taps, names[i][1], c->n_taps, width, WEIGHT_VECTOR,
                                             .transform = TRANSPOSED, .inputs = heads});
-        model_add_cache(
-            m, (struct cache_part){CACHE_STATE, layer, c->n_taps - 1, width, &channel->history, heads});
+        model_add_cache(m, (struct cache_part){CACHE_STATE, layer, c->n_taps - 1, width, &channel->history,
+                                               .cut = heads});
     }
     if (c->full_rank_gate) {
         weights_add_linear(t, (struct linear_spec){&w->gate, "g_proj", width, m->width, .outputs = heads});
@@ -43,7 +43,8 @@ void kda_describe(struct kimi *k, int layer)
                                         .transform = EXPONENTIAL, .inputs = heads});
     weights_add_gain(t, &w->gain, "o_norm", c->head_width);
     weights_add_linear(t, (struct linear_spec){&w->out, "o_proj", m->width, width, .inputs = heads});
-    model_add_cache(m, (struct cache_part){CACHE_STATE, layer, 1, width * c->head_width, &w->state, heads});
+    model_add_cache(
+        m, (struct cache_part){CACHE_STATE, layer, 1, width * c->head_width, &w->state, .cut = heads});
 }
 
 void kda_forward(struct stream *s, const struct kimi *k, const struct kda *w, const struct batch *batch,

@@ -25,7 +25,8 @@ static void describe_indexer(struct kimi *k, int layer)
     if (c->layer_norm)
         weights_add(t, (struct weight_spec){&w->key_bias, "indexer.k_norm.bias", 1, c->head_width,
                                             .use = WEIGHT_VECTOR});
-    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, c->head_width, .tensor = &w->keys});
+    model_add_cache(
+        m, (struct cache_part){CACHE_PAGED, layer, 1, c->head_width, .tensor = &w->keys, .is_index = true});
 }
 
 void mla_describe(struct kimi *k, int layer)

@@ -66,8 +66,8 @@ static void describe_layer(struct model *m, int layer, const char *scope)
         t, (struct linear_spec){&w->out, "o_proj", m->width, q_width, .inputs = heads, .with_bias = biased});
     weights_scope(t, "%smlp.", scope);
     ffn_describe(t, &w->ffn, m->width, l->inner_width, l->ffn_biases);
-    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->keys, key_heads});
-    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->values, key_heads});
+    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->keys, .cut = key_heads});
+    model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->values, .cut = key_heads});
 }
 
 static void begin_step(struct stream *s, const struct model *m, struct step_inputs *inputs, int n_rows)

@@ -61,7 +61,7 @@ bool identity_check(const struct identity *ours, const struct identity *theirs, 
     compare_choices(&parts, "--experts", (const char *const[]){"lossless", "int4", NULL}, ours->int4_experts,
                     theirs->int4_experts);
     error_set(err, ERR_UNSUPPORTED, "the servers differ in %s",
-              parts.length ? parts.data + strlen(", ") : "the type or the size of their caches' entries");
+              parts.length ? parts.data + strlen(", ") : "--cache-type, or the kind of their devices");
     buffer_free(&parts);
     return false;
 }

@@ -84,13 +84,13 @@ static void ample_memory_grants_every_wish(void **state)
     assert_int_equal(f->budget.step.n_sequences, N_SEQUENCES);
 }
 
-/* Three layers keep a latent, its shared channels and an index key. Six keep four heads' states, and three
- * past rows of q, k and v. */
+/* Three layers keep a latent, its shared channels, an index key and its scale. Six keep four heads' states,
+ * and three past rows of q, k and v. */
 static void pages_and_slots_have_the_sizes_that_the_config_implies(void **state)
 {
     struct fixture *f = *state;
     assert_ok(plan(f, 1 << 30), &f->err);
-    assert_int_equal(f->budget.page_bytes, sizeof(uint16_t[3][PAGE_TOKENS][64 + 16 + 32]));
+    assert_int_equal(f->budget.page_bytes, sizeof(uint16_t[3][PAGE_TOKENS][64 + 16 + 32 + 1]));
     assert_int_equal(f->budget.slot_bytes, sizeof(float[6][4 * 32 * 32 + 3 * 3 * 128]));
 }
 

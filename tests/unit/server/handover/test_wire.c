@@ -14,7 +14,7 @@ static void names_what_differs(void **state)
     struct identity theirs = ours;
     assert_ok(identity_check(&ours, &theirs, &err), &err);
     theirs.slot_bytes = 4;
-    assert_fails(identity_check(&ours, &theirs, &err), &err, "size of their caches");
+    assert_fails(identity_check(&ours, &theirs, &err), &err, "--cache-type");
     theirs.precision = 0;
     theirs.quantization = 2;
     assert_fails(identity_check(&ours, &theirs, &err), &err,

@@ -1,0 +1,85 @@
+#include "backend/cpu/scorer.h"
+
+enum arithmetic scorer_arithmetic(const struct cpu_device *device, enum dtype key_type)
+{
+    if (dtype_is_scaled(key_type) && device->index)
+        return IN_I16;
+    return key_type == DTYPE_BF16 && device->gemm[PANEL_BF16][1]->input == INPUT_BF16 ? IN_BF16 : IN_F32;
+}
+
+static void *take(char *memory, size_t *used_bytes, size_t size_bytes)
+{
+    void *start = memory ? memory + *used_bytes : NULL;
+    *used_bytes += ROUND_UP(size_bytes, CACHE_LINE_BYTES);
+    return start;
+}
+
+size_t scorer_start(struct scorer *s, const struct cpu_device *device, const struct index_topk_op *op,
+                    char *memory)
+{
+    *s = (struct scorer){.device = device,
+                         .arithmetic = scorer_arithmetic(device, op->keys.type),
+                         .n_heads = op->weights.width,
+                         .width = op->keys.width};
+    s->n_pairs = ROUND_UP(s->width, s->arithmetic == IN_I16 ? 2 * INDEX_PAIRS : GROUP_INPUTS) / 2;
+    s->gemm = s->arithmetic == IN_BF16 ? device->gemm[PANEL_BF16][1] : device->gemm[PANEL_F32][0];
+    const size_t key_bytes = (size_t)s->n_pairs * (s->arithmetic == IN_F32 ? 8 : 4);
+    s->row_bytes = s->n_heads * key_bytes;
+    size_t used_bytes = 0;
+    s->queries = take(memory, &used_bytes, SCORER_ROWS * s->row_bytes);
+    s->weights = take(memory, &used_bytes, sizeof(float[SCORER_ROWS]) * s->n_heads);
+    s->keys = take(memory, &used_bytes, TILE_KEYS * key_bytes);
+    s->products = take(memory, &used_bytes, sizeof(float[TILE_KEYS]) * s->n_heads);
+    return used_bytes;
+}
+
+void scorer_set_row(const struct scorer *s, int row, const float *queries, const float *weights)
+{
+    char *prepared = s->queries + row * s->row_bytes;
+    const size_t record_bytes = gemm_record_bytes(s->gemm->input);
+    memset(prepared, 0, s->row_bytes);
+    for (size_t head = 0; head < (size_t)s->n_heads; head++, queries += s->width) {
+        float scale = 1;
+        if (s->arithmetic == IN_I16)
+            scale = bf16_to_f32(
+                narrow_to_scaled(prepared + head * s->n_pairs * 4, queries, DTYPE_I16, (size_t)s->width));
+        else
+            s->gemm->prepare(prepared + head * record_bytes, s->n_heads * record_bytes, queries, s->width,
+                             s->gemm->format);
+        s->weights[(size_t)row * s->n_heads + head] = weights[head] * scale;
+    }
+}
+
+void scorer_set_keys(struct scorer *s, const struct key_tile *tile)
+{
+    if (s->arithmetic == IN_F32)
+        s->device->vector->pack_keys(s->keys, tile, s->width);
+    else
+        s->device->vector->pack_pairs(s->keys, tile, s->width, s->n_pairs);
+    for (int key = 0; s->arithmetic == IN_I16 && key < tile->n_rows; key++)
+        s->key_scales[key] = tile_scale(tile, key, 0);
+}
+
+void scorer_run(const struct scorer *s, float scores[TILE_KEYS], int row, const void *next_page)
+{
+    const void *queries = s->queries + row * s->row_bytes;
+    const float *weights = s->weights + (size_t)row * s->n_heads;
+    if (s->arithmetic == IN_I16) {
+        s->device->index->score(scores, &(struct index_block){queries, weights, s->keys, s->key_scales,
+                                                              s->n_heads, s->n_pairs, next_page});
+        return;
+    }
+    const int n_groups = CEIL_DIV(s->width, GROUP_INPUTS);
+    const size_t panel_bytes = n_groups * panel_group_bytes(s->gemm->format);
+    for (size_t panel = 0; panel < TILE_KEYS / PANEL_OUTPUTS; panel++)
+        s->gemm->run(&(struct gemm_block){.y = s->products + panel * PANEL_OUTPUTS,
+                                          .y_stride = TILE_KEYS,
+                                          .x = queries,
+                                          .x_group_bytes = s->n_heads * gemm_record_bytes(s->gemm->input),
+                                          .w = (const char *)s->keys + panel * panel_bytes,
+                                          .n_rows = s->n_heads,
+                                          .n_groups = n_groups,
+                                          .ahead = (const char *)(next_page ? next_page : s->keys) +
+                                                   panel * panel_bytes});
+    s->device->vector->index_scores(scores, s->products, weights, s->n_heads);
+}
