@@ -64,7 +64,8 @@ struct budget {
     struct step_limits step;
     struct draft_options drafts;
     struct rank_needs fullest;
-    uint64_t transfer_bytes;         /* of one batch on its way to or from the disk, or another engine */
+    bool streams_weights;    /* some are read from the disk in each step, so steps should be few and large */
+    uint64_t transfer_bytes; /* of one batch on its way to or from the disk, or another engine */
     uint64_t disk_batch_bytes;       /* that, or 0 without a disk */
     uint64_t handover_bytes;         /* for all parcels at one time: at least twice the largest */
     uint64_t page_bytes, slot_bytes; /* of a whole one, however ranks share it */
