@@ -14,11 +14,11 @@
 
 enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I16, INPUT_I8 }; /* ever narrower */
 
-/* The record of INPUT_I16: one block of 64 values, or against MXFP4 two of 32. In each four values the middle
- * two change places, as a lane's even bytes are multiplied before its odd ones. */
+/* The record of INPUT_I16. In each four values the middle two change places, as a lane's even bytes are
+ * multiplied before its odd ones. */
 struct i16_record {
     int16_t values[GROUP_INPUTS];
-    float scale[2]; /* of a value, over the unit of a weight's level */
+    float scale; /* of a value, over the unit of a weight's level */
 };
 
 /* The record of INPUT_I8. Against MXFP4 it is two blocks of 32 values, and otherwise one of 64. */

@@ -1,7 +1,6 @@
 #include "kernels/panel.h"
 
 #include <assert.h>
-#include <float.h>
 #include <math.h>
 
 #include "base/alloc.h"
@@ -11,7 +10,6 @@ const uint8_t q4_levels[16] = {2, 9, 14, 18, 22, 25, 28, 31, 33, 36, 39, 42, 46,
 static const float Q4_DEVIATION = 11;
 
 const int8_t q12_factors[16] = {0, 1, 2, 4, 8, 16, 32, 64, 0, -1, -2, -4, -8, -16, -32, -64};
-enum { Q12_LARGEST = UINT8_MAX * 64 };
 
 const uint8_t mxfp4_levels[16] = {32, 33, 34, 35, 36, 38, 40, 44, 32, 31, 30, 29, 28, 26, 24, 20};
 
@@ -70,21 +68,12 @@ static void pack_floats(uint8_t *group, size_t output, enum dtype type, const ui
         memcpy(group + size_bytes / 4 * STEP_BYTES + output * 4, values + size_bytes - 2, 2);
 }
 
-/* Checkpoints store inputs 2i and 2i + 1 in byte i. Two swaps make that i and i + 4. */
-static uint32_t deal_nibbles(uint32_t lane)
-{
-    uint32_t differing = (lane ^ lane >> 8) & 0x0000FF00;
-    lane ^= differing | differing << 8;
-    differing = (lane ^ lane >> 4) & 0x00F000F0;
-    return lane ^ (differing | differing << 4);
-}
-
 static void put_nibbles(uint8_t *group, size_t output, const uint8_t *codes, size_t n)
 {
     uint32_t lanes[GROUP_INPUTS / 8] = {0};
     memcpy(lanes, codes, n / 2);
     for (size_t step = 0; step < COUNT_OF(lanes); step++)
-        lanes[step] = deal_nibbles(lanes[step]);
+        DEAL_NIBBLES(lanes[step]);
     put_lanes(group, output, (const uint8_t *)lanes, COUNT_OF(lanes));
 }
 
@@ -107,16 +96,13 @@ static float largest_magnitude(const float values[GROUP_INPUTS])
 /* The least power of two under which the values fit Q12's limits; NaN if one is not finite. */
 static float q12_scale(const float values[GROUP_INPUTS])
 {
-    double squares[4] = {0};
-    for (int k = 0; k < GROUP_INPUTS; k += 4)
-        for (int lane = 0; lane < 4; lane++)
-            squares[lane] += (double)values[k + lane] * values[k + lane];
-    const double length = sqrt(squares[0] + squares[1] + squares[2] + squares[3]);
-    /* Rounding each value by a half may add 4 to the length. */
-    const float for_length = (float)(length / (Q12_LENGTH - 5));
-    const float for_largest = largest_magnitude(values) / Q12_LARGEST;
-    const float least = MAX(MAX(for_length, for_largest), FLT_MIN);
-    return isfinite(length) ? f32_from_bits((f32_bits(least) + 0x007FFFFF) & 0x7F800000) : NAN;
+    const float largest = largest_magnitude(values);
+    const float unit = MAX(f32_from_bits(f32_bits(largest) & 0x7F800000), Q12_LEAST_UNIT);
+    float squares = 0;
+    for (int k = 0; k < GROUP_INPUTS; k++)
+        squares += (values[k] / unit) * (values[k] / unit);
+    const int n_bits = Q12_UNIT_BITS - (squares > Q12_SQUARES) - (squares > 4 * Q12_SQUARES);
+    return isfinite(largest) ? unit / (float)(1 << n_bits) : NAN;
 }
 
 static void pack_q12(uint8_t *group, size_t output, const void *stored, size_t n)
@@ -139,7 +125,7 @@ static void pack_q12(uint8_t *group, size_t output, const void *stored, size_t n
         lanes[2] |= lanes[3] << 4;
         put_lanes(group + k / 8 * 3 * STEP_BYTES, output, (const uint8_t *)lanes, 3);
     }
-    const uint16_t bits = f32_to_bf16(scale);
+    const uint16_t bits = (uint16_t)(f32_bits(scale) >> 16);
     memcpy(group + panel_scales_offset(PANEL_Q12) + output * sizeof bits, &bits, sizeof bits);
 }
 

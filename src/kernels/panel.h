@@ -58,6 +58,21 @@ enum { Q8_OFFSET = 128, NIBBLE_OFFSET = 32 };
 /* No Q12 group is longer, as a vector. That bounds its dot products. */
 enum { Q12_LENGTH = INT16_MAX };
 
+/* A group's unit is the power of two at or below its largest weight, and becomes 2^13: the most that a byte
+ * and a factor can hold. If its squares, in units, add up to more than this, it becomes a half or a quarter
+ * of that. Rounding each weight by a half may add 4 to the length. */
+enum { Q12_UNIT_BITS = 13 };
+static const float Q12_SQUARES = (Q12_LENGTH - 5.0F) * (Q12_LENGTH - 5.0F) / (1 << 2 * Q12_UNIT_BITS);
+static const float Q12_LEAST_UNIT = 0x1p-113F;
+
+/* Checkpoints store inputs 2i and 2i + 1 in byte i. Two swaps make that i and i + 4, in one lane or in a
+ * vector. */
+#define DEAL_NIBBLES(lane)                                                                       \
+    do {                                                                                         \
+        (lane) ^= (((lane) ^ (lane) >> 8) & 0x0000FF00) | (((lane) ^ (lane) << 8) & 0x00FF0000); \
+        (lane) ^= (((lane) ^ (lane) >> 4) & 0x00F000F0) | (((lane) ^ (lane) << 4) & 0x0F000F00); \
+    } while (0)
+
 /* Without VNNI, x86 sums byte products in 16 bits: one sum for the first two bytes of a lane, and one for the
  * last two. For such a kernel, the 16 weights of a Q8 run that meet in one sum are no longer than this. */
 enum { Q8_RUN_INPUTS = 32, Q8_RUN_LENGTH = 184 };

@@ -7,7 +7,9 @@
 
 enum {
     TASKS_PER_WORKER = 4,
-    MOST_PARTS = 2048, /* queries times spans, where each span is a task */
+    /* Queries times spans, where each span is a task. */
+    LEAST_PARTS = 2048,
+    PARTS_PER_WORKER = 128,
 };
 
 struct attention_job {
@@ -103,6 +105,11 @@ static void fold_spans(const struct row_job *row_job, int index, int worker)
     store_result(job, index / s->op->n_heads, index % s->op->n_heads, total);
 }
 
+static size_t most_parts(int n_workers)
+{
+    return MAX(LEAST_PARTS, (size_t)n_workers * PARTS_PER_WORKER);
+}
+
 /* Whole groups, if that many heads are at least one; or else an even part of a group. */
 static int round_heads(int most_heads, int group_heads)
 {
@@ -130,10 +137,11 @@ static void divide(struct attention_job *job, int n_workers)
     const int wanted = n_workers > 1 ? n_workers * TASKS_PER_WORKER : 1;
     job->task_heads = round_heads(SWEEP_QUERIES / most_rows, s->group_heads);
     const bool few = job->n_blocks * CEIL_DIV(n_heads, job->task_heads) < wanted;
-    job->n_spans = few && (size_t)s->op->q.n_rows * s->op->n_heads * n_spans <= MOST_PARTS ? n_spans : 1;
+    job->n_spans =
+        few && (size_t)s->op->q.n_rows * s->op->n_heads * n_spans <= most_parts(n_workers) ? n_spans : 1;
     const int n_pieces = job->n_blocks * job->n_spans;
     const int for_balance = job->n_spans > 1 ? n_heads : CEIL_DIV(n_heads, CEIL_DIV(wanted, n_pieces));
-    const int for_all_workers = CEIL_DIV(n_heads, CEIL_DIV(n_workers, n_pieces));
+    const int for_all_workers = CEIL_DIV(n_heads, MAX(1, n_workers / n_pieces));
     const int most_heads = MIN(MAX(for_balance, s->group_heads), for_all_workers);
     job->task_heads = round_heads(MIN(job->task_heads, most_heads), s->group_heads);
     job->n_head_runs = CEIL_DIV(n_heads, job->task_heads);
@@ -156,11 +164,11 @@ static void run_attention(struct call *call, const struct attention_op *op, bool
     job.sweeps = call_take_each(call, sweep_floats(s), sizeof(float));
     job.totals = call_take_each(call, attended_floats(s, SWEEP_QUERIES), sizeof(float));
     job.spans = call_take_each(call, attended_floats(s, SWEEP_QUERIES), sizeof(float));
-    float *parts = call_take(call, attended_floats(s, MOST_PARTS), sizeof(float));
+    float *parts = call_take(call, attended_floats(s, most_parts(call_workers(call))), sizeof(float));
     if (call_is_measuring(call) || op->q.n_rows == 0)
         return;
 
-    job.parts = attended_in(s, parts, MOST_PARTS);
+    job.parts = attended_in(s, parts, most_parts(call_workers(call)));
     job.n_blocks =
         list_row_blocks(job.blocks, op->batch, 0, s->dense_end, MAX(1, SWEEP_QUERIES / s->group_heads));
     job.n_blocks += list_row_blocks(job.blocks + job.n_blocks, op->batch, s->dense_end, INT_MAX, 1);

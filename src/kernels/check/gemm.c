@@ -57,7 +57,9 @@ static void fill_panel(struct gemm_case *c)
             ((uint16_t *)values)[i] = f32_to_bf16(255.0F / 256); /* just fills its scale */
         else
             ((uint16_t *)values)[i] = source.type == DTYPE_F16 ? f32_to_f16(value) : f32_to_bf16(value);
-        scales[i] = (uint8_t)(120 + random_below(&c->random, 10));
+        scales[i] =
+            (uint8_t)(120 + random_below(&c->random,
+                                         c->n_rows % 3 ? 8 : 12)); /* near enough to share a sum, or not */
     }
     source.values = values;
     source.scales = scales;
@@ -79,7 +81,7 @@ static double record_value(const struct gemm_kernel *kernel, const void *record,
     }
     if (kernel->input == INPUT_I16) {
         const struct i16_record *narrow = record;
-        const double scale = (double)narrow->scale[block] * gemm_level_unit(kernel->format, kernel->input);
+        const double scale = (double)narrow->scale * gemm_level_unit(kernel->format, kernel->input);
         *tolerance = 0.51 * scale;
         return scale * narrow->values[(k + 1) & 2 ? k ^ 3 : k];
     }

@@ -120,6 +120,28 @@ static void try_pack_pairs(const struct vector_kernels *k, struct arrays *t)
         t->y[i] = (float)((uint32_t)lanes[i / 2] >> i % 2 * 16 & 0xFFFF);
 }
 
+/* Halves serve as weights of many sizes, some of them not finite, and as codes and scales. */
+static void try_whole_panels(const struct vector_kernels *k, struct arrays *t)
+{
+    enum { N_INPUTS = 2 * GROUP_INPUTS, MOST_BYTES = PANEL_OUTPUTS * N_INPUTS * 2 };
+    for (size_t i = 0; i < (size_t)PANEL_OUTPUTS * N_INPUTS; i++) {
+        const float near_one = copysignf(1.5F, t->a[i]) + t->a[i] / 2;
+        const size_t output = i / N_INPUTS;
+        if (output % 4)
+            t->halves[i] = f32_to_bf16(ldexpf(output % 4 == 1   ? t->a[i]
+                                              : output % 4 == 2 ? near_one
+                                                                : t->wild[i % MAX_LENGTH],
+                                              t->n + 90 - 8 * (int)output));
+    }
+    const bool is_mxfp4 = t->n % 2;
+    uint8_t panel[MOST_BYTES] = {0};
+    k->pack_panel(panel, is_mxfp4 ? PANEL_MXFP4 : PANEL_Q12,
+                  &(struct panel_source){is_mxfp4 ? DTYPE_U8 : DTYPE_BF16, t->halves, (const uint8_t *)t->a,
+                                         PANEL_OUTPUTS, N_INPUTS, false});
+    for (size_t i = 0; i < MOST_BYTES; i++)
+        t->y[i] = panel[i];
+}
+
 static void try_find_above(const struct vector_kernels *k, struct arrays *t)
 {
     t->a[t->n % TILE_KEYS] = NAN;
@@ -164,6 +186,7 @@ static const struct trial {
     {"pack_keys", try_pack_keys, false},
     {"pack_values", try_pack_values, false},
     {"pack_pairs", try_pack_pairs, false},
+    {"whole panels", try_whole_panels, false},
     {"find_above", try_find_above, false},
     {"softmax_tile", try_softmax_tile, false},
     {"index_scores", try_index_scores, true},

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "kernels/simd/functions.h"
+#include "kernels/simd/pack.h"
 #include "kernels/vector.h"
 
 enum { TILE_VECTORS = TILE_KEYS / LANES };
@@ -324,4 +325,4 @@ static uint64_t simd_find_above(const float *scores, float floor)
     .narrow_to_f16 = simd_narrow_to_f16, .convolve = simd_convolve, .kda_decay = simd_kda_decay,         \
     .kda_step = simd_kda_step, .pack_keys = simd_pack_keys, .pack_values = simd_pack_values,             \
     .softmax_tile = simd_softmax_tile, .index_scores = simd_index_scores, .pack_pairs = simd_pack_pairs, \
-    .pack_panel = panel_pack, .find_above = simd_find_above
+    .pack_panel = simd_pack_panel, .find_above = simd_find_above

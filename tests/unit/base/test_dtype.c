@@ -55,12 +55,47 @@ static void widens_arrays_of_each_type(void **state)
     assert_true(got[0] == 0.1F && got[1] == 7 && got[2] == 9);
 }
 
+static void scaled_runs_keep_their_values_and_their_bounds(void **state)
+{
+    (void)state;
+    enum { N = 128 };
+    for (int n_large = 1; n_large <= N; n_large++) {
+        float values[N];
+        for (int i = 0; i < N; i++)
+            values[i] = (i % 2 ? -1.0F : 1) * (i < n_large ? 3 + (float)n_large / 37 : 0.01F * (float)i);
+        int8_t bytes[N];
+        int16_t halves[N];
+        const float byte_scale = bf16_to_f32(narrow_to_scaled(bytes, values, DTYPE_I8, N));
+        const float half_scale = bf16_to_f32(narrow_to_scaled(halves, values, DTYPE_I16, N));
+        double squares = 0;
+        for (int i = 0; i < N; i++) {
+            assert_close(bytes[i] * byte_scale, values[i], values[0] / 250);
+            assert_close(halves[i] * half_scale, values[i], values[0] / 8000);
+            squares += (double)halves[i] * halves[i];
+        }
+        assert_true(squares <= INT32_MAX);
+    }
+}
+
+static void a_scale_carries_zeros_and_faults(void **state)
+{
+    (void)state;
+    for (enum dtype type = DTYPE_I8; type <= DTYPE_I16; type++) {
+        int16_t room[2];
+        assert_int_equal(narrow_to_scaled(room, (float[]){0, 0}, type, 2), 0);
+        assert_true(isnan(bf16_to_f32(narrow_to_scaled(room, (float[]){1, NAN}, type, 2))));
+        assert_true(isnan(bf16_to_f32(narrow_to_scaled(room, (float[]){-INFINITY, 1}, type, 2))));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_f16_has_the_value_of_its_fields),
         cmocka_unit_test(narrowing_rounds_to_nearest_and_ties_to_even),
         cmocka_unit_test(widens_arrays_of_each_type),
+        cmocka_unit_test(scaled_runs_keep_their_values_and_their_bounds),
+        cmocka_unit_test(a_scale_carries_zeros_and_faults),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -144,7 +144,7 @@ static const struct subject {
     {"router and latent", router_and_latent, {{70, 50}, {70, 50}}}, /* a task has 32 outputs or more */
     {"shared experts", shared_experts, {{80, 70}, {80, 70}}},
     {"routed experts", routed_experts, {{90, 90}, {90, 90}}},
-    {"sparse attention", sparse_attention, {{55, 80}, {80, 80}}},
+    {"sparse attention", sparse_attention, {{70, 80}, {80, 80}}},
     {"convolution", convolution, {{15, 4}, {80, 70}}}, /* one row is only microseconds of work */
     {"KDA", kda, {{70, 35}, {70, 35}}},                /* a task has a whole head */
 };

@@ -147,6 +147,14 @@ static inline float _mm512_reduce_add_ps(__m512 a)
     return a[0];
 }
 
+static inline unsigned _mm512_movepi32_mask(__m512i a)
+{
+    unsigned mask = 0;
+    for (int i = 0; i < 16; i++)
+        mask |= ((u32x16)a)[i] >> 31 << i;
+    return mask;
+}
+
 static inline float _mm512_reduce_max_ps(__m512 a)
 {
     for (int i = 1; i < 16; i++)

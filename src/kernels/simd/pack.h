@@ -1,0 +1,108 @@
+/* Packs whole panels of the published formats, with one output in each lane. Weights that come from disk are
+ * packed at every use, so this must keep up with a disk. The bytes are those of panel_pack. */
+#pragma once
+
+#include <math.h>
+
+#include "kernels/panel.h"
+#include "kernels/simd/lanes.h"
+
+/* LANES lanes of each of LANES rows, as a vector for each lane. */
+INLINE void load_square(vf square[LANES], const uint8_t *first, size_t row_bytes)
+{
+    FOR_UNROLLED (size_t row = 0; row < LANES; row++)
+        square[row] = (vf)vi_load(first + row * row_bytes);
+    vf_transpose(square);
+}
+
+static void pack_mxfp4_panel(uint8_t *panel, const struct panel_source *source)
+{
+    const size_t n_inputs = (size_t)source->n_inputs;
+    const size_t group_bytes = panel_group_bytes(PANEL_MXFP4);
+    for (size_t output = 0; output < PANEL_OUTPUTS; output += LANES) {
+        for (size_t first = 0; first < n_inputs / 8; first += LANES) {
+            vf square[LANES];
+            load_square(square, (const uint8_t *)source->values + output * n_inputs / 2 + first * 4,
+                        n_inputs / 2);
+            FOR_UNROLLED (size_t i = 0, step = first; i < LANES; i++, step++) {
+                vu lanes = (vu)square[i];
+                DEAL_NIBBLES(lanes);
+                vi_store(panel + step / 8 * group_bytes + step % 8 * STEP_BYTES + output * 4, (vi)lanes);
+            }
+        }
+    }
+    const size_t n_blocks = n_inputs / MXFP4_BLOCK;
+    for (size_t block = 0; block < n_blocks; block++) {
+        uint8_t *to =
+            panel + block / 2 * group_bytes + panel_scales_offset(PANEL_MXFP4) + block % 2 * PANEL_OUTPUTS;
+        const uint8_t *from = source->scales + block;
+        FOR_UNROLLED (size_t output = 0; output < PANEL_OUTPUTS; output++)
+            to[output] = from[output * n_blocks];
+    }
+}
+
+INLINE vf pair_half(vf pairs, size_t half)
+{
+    return (vf)(half ? (vu)pairs & 0xFFFF0000 : (vu)pairs << 16);
+}
+
+/* NaN where a weight is not finite. */
+INLINE vf q12_scales(const vf pairs[GROUP_INPUTS / 2])
+{
+    vf unit = vf_splat(Q12_LEAST_UNIT);
+    for (size_t i = 0; i < GROUP_INPUTS / 2; i++)
+        unit = vf_max(unit, vf_max((vf)((vu)pairs[i] & 0x7F800000), (vf)((vu)pairs[i] << 16 & 0x7F800000)));
+    const vf inverse = 1 / unit;
+    vf squares = {0};
+    for (size_t i = 0; i < GROUP_INPUTS / 2; i++)
+        FOR_UNROLLED (size_t half = 0; half < 2; half++)
+            squares += (pair_half(pairs[i], half) * inverse) * (pair_half(pairs[i], half) * inverse);
+    const vi n_bits = Q12_UNIT_BITS + (squares > Q12_SQUARES) + (squares > 4 * Q12_SQUARES); /* true is -1 */
+    return vf_select(unit < INFINITY, (vf)((vi)unit - (n_bits << 23)), vf_splat(NAN));
+}
+
+INLINE void pack_q12_step(uint8_t *to, const vf pairs[4], vf inverse)
+{
+    vu lanes[3] = {0};
+    FOR_UNROLLED (size_t k = 0; k < 8; k++) {
+        const vf value = pair_half(pairs[k / 2], k % 2);
+        const vf level = vf_abs(value) * inverse;
+        const vu shift = ((vu)vf_max(level, vf_splat(128)) >> 23) - (127 + 7);
+        lanes[k / 4] |= (vu) __builtin_convertvector((vf)((vu)level - (shift << 23)) + 0.5F, vi) << k % 4 * 8;
+        lanes[2] |= (((vu)value >> 31 << 3) + 1 + shift) << (k % 4 * 8 + k / 4 * 4);
+    }
+    FOR_UNROLLED (size_t i = 0; i < 3; i++)
+        vi_store(to + i * STEP_BYTES, (vi)lanes[i] & (inverse > 0));
+}
+
+static void pack_q12_panel(uint8_t *panel, const struct panel_source *source)
+{
+    typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
+    const size_t row_bytes = (size_t)source->n_inputs * 2;
+    for (size_t output = 0; output < PANEL_OUTPUTS; output += LANES) {
+        const uint8_t *from = (const uint8_t *)source->values + output * row_bytes;
+        uint8_t *group = panel;
+        for (int first = 0; first < source->n_inputs;
+             first += GROUP_INPUTS, group += panel_group_bytes(PANEL_Q12)) {
+            vf pairs[GROUP_INPUTS / 2];
+            for (size_t i = 0; i < GROUP_INPUTS / 2; i += LANES, from += sizeof(vf))
+                load_square(pairs + i, from, row_bytes);
+            const vf scales = q12_scales(pairs);
+            for (size_t step = 0; step < GROUP_INPUTS / 8; step++)
+                pack_q12_step(group + step * 3 * STEP_BYTES + output * 4, pairs + step * 4, 1 / scales);
+            const halves narrow = __builtin_convertvector((vu)scales >> 16, halves);
+            memcpy(group + panel_scales_offset(PANEL_Q12) + output * 2, &narrow, sizeof narrow);
+        }
+    }
+}
+
+static void simd_pack_panel(void *panel, enum panel_format format, const struct panel_source *source)
+{
+    const bool is_whole = source->n_outputs == PANEL_OUTPUTS && source->n_inputs % GROUP_INPUTS == 0;
+    if (is_whole && format == PANEL_MXFP4 && source->n_inputs % (8 * LANES) == 0)
+        pack_mxfp4_panel(panel, source);
+    else if (is_whole && format == PANEL_Q12)
+        pack_q12_panel(panel, source);
+    else
+        panel_pack(panel, format, source);
+}
