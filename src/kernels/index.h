@@ -4,24 +4,39 @@
 
 #include "kernels/vector.h"
 
-/* One row's queries, and one tile of keys. No query or key is longer than narrow_to_scaled makes them. */
+enum { INDEX_PAIRS = 4 }; /* in a step of a query */
+
+/* Some rows' queries, and one tile of keys. No query or key is longer than narrow_to_scaled makes them. */
 struct index_block {
-    const int16_t *queries; /* [head][pair][2] */
-    const float *weights;   /* of the heads, times their queries' scales */
+    const int16_t *queries; /* [row][step][head][INDEX_PAIRS][2] */
+    const float *weights;   /* [row][head], times the queries' scales */
+    const float *floors;    /* [row] */
     const int32_t *keys;    /* from pack_pairs */
     const float *key_scales;
-    int n_heads, n_pairs; /* the pairs are a multiple of INDEX_PAIRS */
-    const void *ahead;    /* as many bytes as `keys` has are prefetched from here, unless it is NULL */
+    int n_rows, n_heads, n_steps;
+    const void *ahead; /* as many bytes as `keys` has are prefetched from here; it need not be valid memory */
 };
 
-enum { INDEX_PAIRS = 4 };
+struct index_scores {
+    float scores[TILE_KEYS];
+    uint64_t above; /* has bit i unless score i is at or below the row's floor */
+};
 
 struct index_kernel {
     const char *name;
     unsigned needs; /* enum cpu_feature */
-    /* y[key] = key_scales[key] * sum over heads of weight * max(0, query . key), for 64 keys */
-    void (*score)(float *y, const struct index_block *block);
+    /* For each row, scores[key] = key_scales[key] * sum over heads of weight * max(0, query . key) */
+    void (*score)(struct index_scores *rows, const struct index_block *block);
 };
+
+/* Puts one head's query, of `n_steps` steps, in its place among a row's. */
+static inline void index_place_query(int16_t *row, const int16_t *query, size_t head, size_t n_heads,
+                                     size_t n_steps)
+{
+    for (size_t step = 0; step < n_steps; step++)
+        memcpy(row + (step * n_heads + head) * 2 * INDEX_PAIRS, query + step * 2 * INDEX_PAIRS,
+               sizeof(int16_t[2][INDEX_PAIRS]));
+}
 
 extern const struct index_kernel index_avx2, index_avx512, index_avx512vnni;
 

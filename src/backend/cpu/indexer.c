@@ -5,14 +5,17 @@
  * candidates of its ranges, in rounds, and in the same way those of several ranks.
  *
  * The workspace does not depend on the context. It is k candidates of 8 bytes for each row, and for each
- * worker 64 times that and a tile. */
+ * worker a tile and four times k for each row of a block. */
 #include <limits.h>
+#include <math.h>
 
 #include "backend/cpu/scorer.h"
 #include "backend/cpu/top_k.h"
 
 enum {
     TASKS_PER_WORKER = 2,
+    LEAST_BLOCK_ROWS = 8,
+    MOST_HELD_ROWS = 256,
     MERGED_RANGES = 8, /* by one task, in each round */
 };
 
@@ -21,7 +24,7 @@ struct index_job {
     const struct cpu_device *device;
     struct row_block *blocks;
     int *first_list; /* for each block: the number of rows in the blocks before it */
-    int k, n_blocks, n_ranges;
+    int k, block_rows, n_blocks, n_ranges;
     int merged; /* the ranges that each list already stands for */
     bool is_partial;
     ranked *candidates; /* [row][range][k], padded with zeros, which rank below any score */
@@ -33,15 +36,13 @@ static ranked *candidates_of(const struct index_job *job, size_t block, int row,
     return job->candidates + ((size_t)(job->first_list[block] + row) * job->n_ranges + range) * job->k;
 }
 
-/* Keys come in the order of their positions, so one that only equals the floor's score cannot beat it. */
-static void offer_tile(struct running_top *top, const struct vector_kernels *vector, const float *scores,
-                       int n_visible, int position)
+/* Returns the new floor. Keys come in the order of their positions, so one that only equals it cannot win. */
+static float offer_tile(struct running_top *top, const struct index_scores *tile, int n_visible, int position)
 {
-    uint64_t keys = top->floor ? vector->find_above(scores, ranked_score(top->floor)) : UINT64_MAX;
-    if (n_visible < TILE_KEYS)
-        keys &= (1ULL << MAX(0, n_visible)) - 1;
+    uint64_t keys = n_visible < TILE_KEYS ? tile->above & ((1ULL << MAX(0, n_visible)) - 1) : tile->above;
     for (; keys; keys &= keys - 1)
-        running_top_offer(top, rank(scores[__builtin_ctzll(keys)], position + __builtin_ctzll(keys)));
+        running_top_offer(top, rank(tile->scores[__builtin_ctzll(keys)], position + __builtin_ctzll(keys)));
+    return top->floor ? ranked_score(top->floor) : NAN;
 }
 
 static void scan_range(const void *argument, size_t task, int worker)
@@ -54,11 +55,14 @@ static void scan_range(const void *argument, size_t task, int worker)
 
     struct scorer scorer;
     scorer_start(&scorer, job->device, op, area_of(job->scorers, worker));
-    struct running_top tops[SCORER_ROWS];
-    int n_visible[SCORER_ROWS];
+    struct running_top tops[MOST_SCORER_ROWS];
+    int n_visible[MOST_SCORER_ROWS];
+    float floors[MOST_SCORER_ROWS];
+    struct index_scores scores[MOST_SCORER_ROWS];
     for (int row = 0; row < block->n_rows; row++) {
         tops[row] =
             (struct running_top){.items = (ranked *)area_of(job->tops, worker) + (size_t)row * 2 * k, .k = k};
+        floors[row] = NAN; /* which no score is at or below */
         n_visible[row] = row_places(op->batch, *block, row);
         scorer_set_row(&scorer, row, f32_row(op->queries, block->first_row + row),
                        f32_row(op->weights, block->first_row + row));
@@ -69,16 +73,16 @@ static void scan_range(const void *argument, size_t task, int worker)
     for (size_t t = n_tiles * range / job->n_ranges; t < n_tiles * (range + 1) / job->n_ranges; t++) {
         const int first = (int)t * TILE_KEYS;
         const int position = context_position(op->batch->context, first);
-        const void *next_page =
-            t + 1 < n_tiles ? cache_row(op->keys, op->batch, block->sequence, first + TILE_KEYS) : NULL;
+        const void *next_page = t + 1 < n_tiles
+                                    ? cache_row(op->keys, op->batch, block->sequence, first + TILE_KEYS)
+                                    : scorer.keys;
         struct key_tile tile;
         tile_gather(&tile, op->keys, op->batch, block->sequence, NULL, first, MIN(TILE_KEYS, n_keys - first));
         scorer_set_keys(&scorer, &tile);
-        for (int row = 0; row < block->n_rows; row++) {
-            float scores[TILE_KEYS];
-            scorer_run(&scorer, scores, row, row == 0 ? next_page : NULL);
-            offer_tile(&tops[row], job->device->vector, scores, n_visible[row] - first, position);
-        }
+        scorer_run(&scorer, scores, floors, block->n_rows, next_page);
+        for (int row = 0; row < block->n_rows; row++)
+            if (scores[row].above)
+                floors[row] = offer_tile(&tops[row], &scores[row], n_visible[row] - first, position);
     }
 
     for (int row = 0; row < block->n_rows; row++) {
@@ -122,8 +126,8 @@ static void merge_ranges(const void *argument, size_t task, int worker)
     const int stride = job->merged * MERGED_RANGES;
     const size_t n_merges = (size_t)CEIL_DIV(job->n_ranges, stride);
     const int first = (int)(task % n_merges) * stride;
-    const size_t block = task / n_merges / SCORER_ROWS;
-    const int row = (int)(task / n_merges % SCORER_ROWS);
+    const size_t block = task / n_merges / job->block_rows;
+    const int row = (int)(task / n_merges % job->block_rows);
     if (row >= job->blocks[block].n_rows)
         return;
     ranked *list = candidates_of(job, block, row, (size_t)first);
@@ -146,15 +150,19 @@ static void run_indexer(struct call *call, const struct index_topk_op *op, bool 
     const size_t k = (size_t)op->selection.width / (is_partial ? 2 : 1);
     const int wanted_tasks = call_workers(call) * TASKS_PER_WORKER;
     struct index_job job = {.op = op, .device = call->device, .k = (int)k, .is_partial = is_partial};
+    /* Fewer where there are many workers, each of which holds candidates for a block. */
+    job.block_rows =
+        MIN(scorer_rows(op->weights.width), MAX(LEAST_BLOCK_ROWS, MOST_HELD_ROWS / wanted_tasks));
     job.blocks = call_take(call, n_rows, sizeof *job.blocks);
     job.first_list = call_take(call, n_rows, sizeof *job.first_list);
-    job.candidates = call_take(call, (n_rows + (size_t)wanted_tasks * SCORER_ROWS) * k, sizeof(ranked));
+    job.candidates = call_take(
+        call, (n_rows + (size_t)wanted_tasks * MIN(n_rows, (size_t)job.block_rows)) * k, sizeof(ranked));
     job.scorers = call_take_each(call, scorer_start(&(struct scorer){0}, call->device, op, NULL), 1);
-    job.tops = call_take_each(call, k * 2 * SCORER_ROWS, sizeof(ranked));
+    job.tops = call_take_each(call, k * 2 * MIN(n_rows, (size_t)job.block_rows), sizeof(ranked));
     if (call_is_measuring(call))
         return;
 
-    job.n_blocks = list_row_blocks(job.blocks, op->batch, (int)k, INT_MAX, SCORER_ROWS);
+    job.n_blocks = list_row_blocks(job.blocks, op->batch, (int)k, INT_MAX, job.block_rows);
     if (job.n_blocks == 0)
         return;
     for (int i = 0, n_before = 0; i < job.n_blocks; n_before += job.blocks[i++].n_rows)
@@ -167,7 +175,7 @@ static void run_indexer(struct call *call, const struct index_topk_op *op, bool 
     pool_run(call->pool, (size_t)job.n_blocks * job.n_ranges, scan_range, &job);
     for (job.merged = 1; job.merged == 1 || job.merged < job.n_ranges; job.merged *= MERGED_RANGES)
         pool_run(call->pool,
-                 (size_t)job.n_blocks * SCORER_ROWS * CEIL_DIV(job.n_ranges, job.merged * MERGED_RANGES),
+                 (size_t)job.n_blocks * job.block_rows * CEIL_DIV(job.n_ranges, job.merged * MERGED_RANGES),
                  merge_ranges, &job);
 }
 

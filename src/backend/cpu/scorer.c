@@ -26,27 +26,29 @@ size_t scorer_start(struct scorer *s, const struct cpu_device *device, const str
     const size_t key_bytes = (size_t)s->n_pairs * (s->arithmetic == IN_F32 ? 8 : 4);
     s->row_bytes = s->n_heads * key_bytes;
     size_t used_bytes = 0;
-    s->queries = take(memory, &used_bytes, SCORER_ROWS * s->row_bytes);
-    s->weights = take(memory, &used_bytes, sizeof(float[SCORER_ROWS]) * s->n_heads);
+    s->queries = take(memory, &used_bytes, scorer_rows(s->n_heads) * s->row_bytes);
+    s->weights = take(memory, &used_bytes, sizeof(float) * scorer_rows(s->n_heads) * s->n_heads);
     s->keys = take(memory, &used_bytes, TILE_KEYS * key_bytes);
-    s->products = take(memory, &used_bytes, sizeof(float[TILE_KEYS]) * s->n_heads);
+    s->products = take(memory, &used_bytes, MAX(key_bytes, sizeof(float[TILE_KEYS]) * s->n_heads));
     return used_bytes;
 }
 
 void scorer_set_row(const struct scorer *s, int row, const float *queries, const float *weights)
 {
-    char *prepared = s->queries + row * s->row_bytes;
+    void *prepared = s->queries + row * s->row_bytes;
+    const size_t n_heads = (size_t)s->n_heads;
     const size_t record_bytes = gemm_record_bytes(s->gemm->input);
-    memset(prepared, 0, s->row_bytes);
-    for (size_t head = 0; head < (size_t)s->n_heads; head++, queries += s->width) {
+    for (size_t head = 0; head < n_heads; head++, queries += s->width) {
         float scale = 1;
-        if (s->arithmetic == IN_I16)
-            scale = bf16_to_f32(
-                narrow_to_scaled(prepared + head * s->n_pairs * 4, queries, DTYPE_I16, (size_t)s->width));
-        else
-            s->gemm->prepare(prepared + head * record_bytes, s->n_heads * record_bytes, queries, s->width,
-                             s->gemm->format);
-        s->weights[(size_t)row * s->n_heads + head] = weights[head] * scale;
+        if (s->arithmetic == IN_I16) {
+            void *query = memset(s->products, 0, s->row_bytes / n_heads);
+            scale = bf16_to_f32(narrow_to_scaled(query, queries, DTYPE_I16, (size_t)s->width));
+            index_place_query(prepared, query, head, n_heads, (size_t)s->n_pairs / INDEX_PAIRS);
+        } else {
+            s->gemm->prepare((char *)prepared + head * record_bytes, n_heads * record_bytes, queries,
+                             s->width, s->gemm->format);
+        }
+        s->weights[row * n_heads + head] = weights[head] * scale;
     }
 }
 
@@ -60,26 +62,33 @@ void scorer_set_keys(struct scorer *s, const struct key_tile *tile)
         s->key_scales[key] = tile_scale(tile, key, 0);
 }
 
-void scorer_run(const struct scorer *s, float scores[TILE_KEYS], int row, const void *next_page)
+static void score_by_products(const struct scorer *s, float scores[TILE_KEYS], int row, const char *ahead)
 {
-    const void *queries = s->queries + row * s->row_bytes;
-    const float *weights = s->weights + (size_t)row * s->n_heads;
-    if (s->arithmetic == IN_I16) {
-        s->device->index->score(scores, &(struct index_block){queries, weights, s->keys, s->key_scales,
-                                                              s->n_heads, s->n_pairs, next_page});
-        return;
-    }
     const int n_groups = CEIL_DIV(s->width, GROUP_INPUTS);
     const size_t panel_bytes = n_groups * panel_group_bytes(s->gemm->format);
     for (size_t panel = 0; panel < TILE_KEYS / PANEL_OUTPUTS; panel++)
         s->gemm->run(&(struct gemm_block){.y = s->products + panel * PANEL_OUTPUTS,
                                           .y_stride = TILE_KEYS,
-                                          .x = queries,
+                                          .x = s->queries + row * s->row_bytes,
                                           .x_group_bytes = s->n_heads * gemm_record_bytes(s->gemm->input),
                                           .w = (const char *)s->keys + panel * panel_bytes,
                                           .n_rows = s->n_heads,
                                           .n_groups = n_groups,
-                                          .ahead = (const char *)(next_page ? next_page : s->keys) +
-                                                   panel * panel_bytes});
-    s->device->vector->index_scores(scores, s->products, weights, s->n_heads);
+                                          .ahead = ahead + panel * panel_bytes});
+    s->device->vector->index_scores(scores, s->products, s->weights + (size_t)row * s->n_heads, s->n_heads);
+}
+
+void scorer_run(const struct scorer *s, struct index_scores *rows, const float *floors, int n_rows,
+                const void *ahead)
+{
+    if (s->arithmetic == IN_I16) {
+        s->device->index->score(rows, &(struct index_block){(const void *)s->queries, s->weights, floors,
+                                                            s->keys, s->key_scales, n_rows, s->n_heads,
+                                                            s->n_pairs / INDEX_PAIRS, ahead});
+        return;
+    }
+    for (int row = 0; row < n_rows; row++) {
+        score_by_products(s, rows[row].scores, row, row ? s->keys : ahead);
+        rows[row].above = s->device->vector->find_above(rows[row].scores, floors[row]);
+    }
 }

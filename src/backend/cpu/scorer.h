@@ -6,7 +6,13 @@
 
 #include "backend/cpu/key_tiles.h"
 
-enum { SCORER_ROWS = 16 };
+enum { MOST_SCORER_ROWS = 64 };
+
+/* Enough to repay the packing of a tile, while their queries stay in the level 2 cache. */
+static inline int scorer_rows(int n_heads)
+{
+    return MAX(1, MIN(MOST_SCORER_ROWS, 512 / n_heads));
+}
 
 struct scorer {
     const struct cpu_device *device;
@@ -17,7 +23,7 @@ struct scorer {
     char *queries;
     float *weights; /* [row][head] */
     void *keys;
-    float *products; /* [head][key] */
+    float *products; /* [head][key]; or a query, on its way to its place */
     float key_scales[TILE_KEYS];
 };
 
@@ -30,5 +36,6 @@ size_t scorer_start(struct scorer *s, const struct cpu_device *device, const str
 void scorer_set_row(const struct scorer *s, int row, const float *queries, const float *weights);
 void scorer_set_keys(struct scorer *s, const struct key_tile *tile);
 
-/* `next_page` is optional, and is fetched meanwhile. */
-void scorer_run(const struct scorer *s, float scores[TILE_KEYS], int row, const void *next_page);
+/* Scores the first rows, as an index kernel does. `ahead` is fetched meanwhile. */
+void scorer_run(const struct scorer *s, struct index_scores *rows, const float *floors, int n_rows,
+                const void *ahead);

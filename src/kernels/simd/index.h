@@ -4,63 +4,81 @@
 #include "kernels/index.h"
 #include "kernels/simd/gemm_i16.h"
 
+enum { STEP_VALUES = 2 * INDEX_PAIRS };
+
 /* Adds some heads' scores to those of some keys. The tile's rows are the heads, and its outputs the keys. */
-INLINE void index_tile(float *y, const struct index_block *b, struct tile t, struct prefetcher *p,
-                       const bool prefetches)
+INLINE void index_tile(float *y, const struct index_block *b, struct tile t, struct prefetcher *p)
 {
-    const size_t n_pairs = (size_t)b->n_pairs;
+    const size_t step_lanes = (size_t)INDEX_PAIRS * PANEL_OUTPUTS;
     const int32_t *keys =
-        b->keys + t.first_output / PANEL_OUTPUTS * n_pairs * PANEL_OUTPUTS + t.first_output % PANEL_OUTPUTS;
-    const int16_t *queries = b->queries + t.first_row * n_pairs * 2;
+        b->keys + t.first_output / PANEL_OUTPUTS * b->n_steps * step_lanes + t.first_output % PANEL_OUTPUTS;
+    const int32_t *end = keys + b->n_steps * step_lanes;
+    const int16_t *queries = b->queries + t.first_row * STEP_VALUES;
     vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
     FOR_UNROLLED (size_t head = 0; head < t.n_rows; head++)
         FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
             sums[head][v] = vi_splat(0);
-    FOR_ROLLED (const int16_t *end = queries + n_pairs * 2; queries < end;) {
-        if (prefetches)
+    do {
+        if (p)
             prefetch_step(p);
-        FOR_UNROLLED (size_t i = 0; i < INDEX_PAIRS; i++, queries += 2, keys += PANEL_OUTPUTS) {
+        FOR_UNROLLED (size_t i = 0; i < INDEX_PAIRS; i++) {
             vi pairs[PANEL_VECTORS];
             FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                pairs[v] = vi_load(keys + v * LANES);
-            FOR_UNROLLED (size_t head = 0; head < t.n_rows; head++)
+                pairs[v] = vi_load(keys + i * PANEL_OUTPUTS + v * LANES);
+            FOR_UNROLLED (size_t head = 0; head < t.n_rows; head++) {
+                const vi query = vi_splat_bytes(queries + head * STEP_VALUES + i * 2);
                 FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                    sums[head][v] =
-                        dot_i16(sums[head][v], pairs[v], vi_splat_bytes(queries + head * n_pairs * 2));
+                    sums[head][v] = dot_i16(sums[head][v], pairs[v], query);
+            }
         }
-    }
-    FOR_UNROLLED (size_t v = 0, key = t.first_output; v < t.n_vectors; v++, key += LANES) {
-        vf score = t.first_row ? vf_load(y + key) : vf_splat(0);
-        FOR_UNROLLED (size_t head = 0; head < t.n_rows; head++)
-            score = vf_fma(vf_splat(b->weights[t.first_row + head]),
-                           vf_max(vf_splat(0), vi_to_float(sums[head][v])), score);
-        vf_store(y + key, score);
-    }
+        queries += (size_t)b->n_heads * STEP_VALUES;
+    } while ((keys += step_lanes) < end);
+    vf scores[PANEL_VECTORS];
+    FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+        scores[v] = vf_load(y + t.first_output + v * LANES);
+    FOR_UNROLLED (size_t head = 0; head < t.n_rows; head++)
+        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+            scores[v] = vf_accumulate(scores[v], vf_splat(b->weights[t.first_row + head]),
+                                      vf_max(vf_splat(0), vi_to_float(sums[head][v])));
+    FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+        vf_store(y + t.first_output + v * LANES, scores[v]);
 }
 
-INLINE void index_tiles(float *y, const struct index_block *b, const bool prefetches)
+/* The block's queries and weights are those of the one row. `p` is optional. */
+INLINE void index_row(struct index_scores *row, const struct index_block *b, float floor,
+                      struct prefetcher *p)
 {
-    /* Spread over the tiles that have most heads; with few heads, some lines are left to the hardware. */
-    const size_t n_tiles = CEIL_DIV((size_t)b->n_heads, MANY_ROWS) * (TILE_KEYS / LANES / 2);
-    struct prefetcher p = {b->ahead,
-                           MIN(STEP_BYTES, CEIL_DIV(sizeof(int32_t[INDEX_PAIRS][TILE_KEYS]), n_tiles))};
+    FOR_UNROLLED (size_t key = 0; key < TILE_KEYS; key += LANES)
+        vf_store(row->scores + key, vf_splat(0));
     size_t head = 0;
     FOR_UNROLLED (int choice = 0; choice < 4; choice++) {
-        const size_t height = (size_t[]){MANY_ROWS, 4, 2, 1}[choice];
+        const size_t height = choice ? (size_t)8 >> choice : MANY_ROWS;
         const size_t n_vectors = tile_vectors(height, MANY_SUMS);
         for (; head + height <= (size_t)b->n_heads; head += height)
-            for (size_t key = 0; key < TILE_KEYS; key += n_vectors * LANES)
-                index_tile(y, b, (struct tile){head, height, key, n_vectors}, &p, prefetches);
+            FOR_ROLLED (size_t key = 0; key < TILE_KEYS; key += n_vectors * LANES)
+                index_tile(row->scores, b, (struct tile){head, height, key, n_vectors}, p);
     }
+    uint64_t below = 0;
+    FOR_UNROLLED (size_t key = 0; key < TILE_KEYS; key += LANES) {
+        const vf scores = vf_load(row->scores + key) * vf_load(b->key_scales + key);
+        vf_store(row->scores + key, scores);
+        below |= (uint64_t)vi_signs(scores <= floor) << key;
+    }
+    row->above = ~below;
 }
 
-static void simd_index_score(float *y, const struct index_block *block)
+static void simd_index_score(struct index_scores *rows, const struct index_block *block)
 {
-    const struct index_block b = *block;
-    if (b.ahead)
-        index_tiles(y, &b, true);
-    else
-        index_tiles(y, &b, false);
-    FOR_UNROLLED (size_t key = 0; key < TILE_KEYS; key += LANES)
-        vf_store(y + key, vf_load(y + key) * vf_load(b.key_scales + key));
+    struct index_block b = *block;
+    /* The first row prefetches, a share in each tile; with few heads, it leaves some lines to the hardware.
+     */
+    const size_t n_tiles = CEIL_DIV((size_t)b.n_heads, MANY_ROWS) * (TILE_KEYS / LANES / 2);
+    struct prefetcher p = {b.ahead,
+                           MIN(STEP_BYTES, CEIL_DIV(sizeof(int32_t[INDEX_PAIRS][TILE_KEYS]), n_tiles))};
+    index_row(rows, &b, b.floors[0], &p);
+    for (int row = 1; row < b.n_rows; row++) {
+        b.queries += (size_t)b.n_steps * b.n_heads * STEP_VALUES;
+        b.weights += b.n_heads;
+        index_row(rows + row, &b, b.floors[row], NULL);
+    }
 }

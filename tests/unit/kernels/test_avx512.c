@@ -73,9 +73,11 @@ static void score_bf16_keys(float scores[TILE_KEYS], const struct gemm_kernel *k
     char *memory = xcalloc_aligned(scorer_start(&scorer, &device, &op, NULL), 1);
     scorer_start(&scorer, &device, &op, memory);
     assert_int_equal(scorer.arithmetic, expected);
-    scorer_set_row(&scorer, 1, queries, (float[]){1, -0.5F, 2});
+    scorer_set_row(&scorer, 0, queries, (float[]){1, -0.5F, 2});
     scorer_set_keys(&scorer, &tile);
-    scorer_run(&scorer, scores, 1, NULL);
+    struct index_scores row;
+    scorer_run(&scorer, &row, (float[]){0}, 1, memory);
+    memcpy(scores, row.scores, sizeof row.scores);
     free(memory);
 }
 
