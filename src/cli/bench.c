@@ -30,11 +30,12 @@ static void print_rates(const struct benchmark *b, const struct service *s, bool
                                                    (json_int_t)peak_of(b, n_ranks, rank), "weight_bytes",
                                                    (json_int_t)b->reports[rank].weight_bytes, "threads",
                                                    b->reports[rank].n_threads));
-        print_json(json_pack("{s:f, s:f, s:I, s:I, s:i, s:s, s:o}", "prefill_tokens_per_s",
+        print_json(json_pack("{s:f, s:f, s:I, s:I, s:I, s:i, s:s, s:o}", "prefill_tokens_per_s",
                              b->prefill_tokens_per_s, "decode_tokens_per_s", b->decode_tokens_per_s,
                              "peak_memory_bytes", (json_int_t)most.peak_memory_bytes, "weight_bytes",
-                             (json_int_t)most.weight_bytes, "threads", most.n_threads, "kernels",
-                             s->device->kernels, "ranks", ranks));
+                             (json_int_t)most.weight_bytes, "token_bytes",
+                             (json_int_t)(s->budget.page_bytes / PAGE_TOKENS), "threads", most.n_threads,
+                             "kernels", s->device->kernels, "ranks", ranks));
         return;
     }
     if (b->prompt)
