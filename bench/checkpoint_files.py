@@ -4,7 +4,7 @@ import json
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,26 +42,28 @@ def read_text_config(folder: Path) -> Config:
     return dict(config.get("text_config", config))
 
 
+def map_shard(path: Path, mode: Literal["r", "r+"] = "r") -> Tensors:
+    """The names lose their "language_model." prefix."""
+    raw = np.memmap(path, mode=mode)
+    start = 8 + struct.unpack("<Q", bytes(raw[:8]))[0]
+    for name, entry in json.loads(bytes(raw[8:start])).items():
+        if name != "__metadata__":
+            first, last = entry["data_offsets"]
+            array: Array = raw[start + first : start + last].view(DTYPES[entry["dtype"]])
+            yield name.removeprefix(TEXT_PREFIX), array.reshape(entry["shape"])
+
+
 def read_tensors(folder: Path) -> dict[str, Array]:
-    """Maps every shard into memory. The names lose their "language_model." prefix."""
-    tensors = {}
-    for path in sorted(folder.glob("*.safetensors")):
-        raw = np.memmap(path, mode="r")
-        start = 8 + struct.unpack("<Q", bytes(raw[:8]))[0]
-        for name, entry in json.loads(bytes(raw[8:start])).items():
-            if name != "__metadata__":
-                first, last = entry["data_offsets"]
-                array: Array = raw[start + first : start + last].view(DTYPES[entry["dtype"]])
-                tensors[name.removeprefix(TEXT_PREFIX)] = array.reshape(entry["shape"])
-    return tensors
+    """Maps every shard into memory."""
+    return dict(tensor for path in sorted(folder.glob("*.safetensors")) for tensor in map_shard(path))
 
 
 def write_json(path: Path, content: Config) -> None:
     path.write_text(json.dumps(content, indent=2))
 
 
-def write_shard(path: Path, tensors: dict[str, Array]) -> int:
-    """Returns the size of the tensors, in bytes."""
+def write_shard(path: Path, tensors: dict[str, Array], is_hollow: bool = False) -> int:
+    """Returns the size of the tensors, in bytes. A hollow shard has a hole in place of their values."""
     header, offset = {}, 0
     for name, array in tensors.items():
         offsets = [offset, offset + array.nbytes]
@@ -71,19 +73,22 @@ def write_shard(path: Path, tensors: dict[str, Array]) -> int:
     encoded += b" " * (-len(encoded) % 8)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(encoded)) + encoded)
-        for array in tensors.values():
-            array.tofile(file)
+        if is_hollow:
+            file.truncate(file.tell() + offset)
+        else:
+            for array in tensors.values():
+                array.tofile(file)
     return offset
 
 
-def write_shards(folder: Path, shards: Sequence[Iterable[tuple[str, Array]]]) -> int:
+def write_shards(folder: Path, shards: Sequence[Iterable[tuple[str, Array]]], is_hollow: bool = False) -> int:
     """Writes the shards and their index, holding one at a time. Returns the tensors' size in bytes."""
     weight_map: dict[str, str] = {}
     total = 0
     for number, shard in enumerate(shards, 1):
         name = f"model-{number:05}-of-{len(shards):06}.safetensors"
         tensors = dict(shard)
-        total += write_shard(folder / name, tensors)
+        total += write_shard(folder / name, tensors, is_hollow)
         weight_map |= dict.fromkeys(tensors, name)
         tensors.clear()
     index = {"metadata": {"total_size": total}, "weight_map": weight_map}

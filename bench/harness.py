@@ -34,6 +34,7 @@ FLAGS: dict[str, tuple[Any, object, str]] = {  # type, default, help
     "work": (Path, BUILD / "bench/work", "default: build/bench/work"),
     "smollm2": (Path, None, "the folder of SmolLM2 (default: `cairn pull` fetches it)"),
     "wide": (Path, None, "the folder of the wide slice, written if absent (default: WORK/wide)"),
+    "deep": (Path, None, "the folder of the deep slice, written if absent (default: WORK/deep)"),
     "cairn": (Path, BUILD / "cairn", "default: build/cairn"),
     "roofline": (Path, BUILD / "bench/roofline", "default: build/bench/roofline"),
     "peer-python": (str, sys.executable, "a Python with the packages of scripts/requirements/bench.txt"),
@@ -69,10 +70,10 @@ def run_json(*words: object) -> Record:
 def model_folder(model: str, options: argparse.Namespace) -> Path:
     if model == "smollm2":
         return Path(options.smollm2 or run_json(options.cairn, "pull", SMOLLM2, "--json")["path"])
-    folder = Path(options.wide or options.work / "wide")
+    folder = Path(vars(options)[model] or options.work / model)
     if not (folder / "config.json").exists():
-        print(f"writing the wide slice in {folder}", file=sys.stderr)
-        write_slice("wide", folder)
+        print(f"writing the {model} slice in {folder}", file=sys.stderr)
+        write_slice(model, folder)
     return folder
 
 

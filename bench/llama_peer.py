@@ -4,12 +4,15 @@
     llama_peer.py score FOLDER --ids 1,2,3
 
 Reads K3.1 and Llama checkpoints. The first call writes a GGUF copy under --work.
+--depth starts from a cache of random rows, as cairn's does, and needs a model with one sparse layer.
+--prefill-depth computes those rows instead, which is slow.
 Try a benchmark with and without --flash, and give the peer its better result.
 --each '[{"flash": true}, {"batch": 8}]' runs once with each set of options, on one load of the model.
 Needs the packages of scripts/requirements/bench.txt.
 """
 
 import argparse
+import ctypes
 import json
 import os
 import random
@@ -22,6 +25,8 @@ from typing import Any
 import llama_cpp as llama
 import numpy as np
 
+from checkpoint_files import read_text_config
+from llama_state import deepened
 from to_gguf import TYPES, cached_copy
 
 MATRIX_TYPES = {"none": TYPES.BF16, "q8": TYPES.Q8_0, "q4": TYPES.Q4_0}
@@ -59,6 +64,19 @@ class Peer:
             raise SystemExit("llama_decode failed")
         llama.llama_synchronize(self.context)
 
+    def fill(self, folder: Path, sequences: int, depth: int) -> None:
+        """Gives each sequence `depth` random rows, through the saved state of one token."""
+        for sequence in range(sequences):
+            self.step([(0, 0, sequence, True)])
+            saved = (ctypes.c_uint8 * llama.llama_state_seq_get_size(self.context, sequence))()
+            llama.llama_state_seq_get_data(self.context, saved, len(saved), sequence)
+            state = deepened(bytes(saved), read_text_config(folder), depth)
+            source = (ctypes.c_uint8 * len(state)).from_buffer_copy(state)
+            n_read = llama.llama_state_seq_set_data(self.context, source, len(state), sequence)
+            last = llama.llama_memory_seq_pos_max(llama.llama_get_memory(self.context), sequence)
+            if (n_read, last) != (len(state), depth - 1):
+                raise SystemExit("llama.cpp did not take the random rows; use --prefill-depth")
+
     def logprob(self, row: int, token: int) -> float:
         """Of `token`, after one row of the last step."""
         pointer = llama.llama_get_logits_ith(self.context, row)
@@ -87,7 +105,10 @@ def bench(model: Any, options: argparse.Namespace, is_first: bool) -> dict[str, 
     with closing(Peer(model, options, depth + prompt + options.generate)) as peer:
         peer.rate(1, 0, 32 if is_first else 2, 32)  # the first must bring every expert into memory
         llama.llama_memory_clear(llama.llama_get_memory(peer.context), True)
-        peer.rate(batch, 0, depth, STEP_TOKENS)
+        if depth and not options.prefill_depth:
+            peer.fill(options.folder, batch, depth)
+        else:
+            peer.rate(batch, 0, depth, STEP_TOKENS)
         return {
             "prefill_tokens_per_s": peer.rate(batch, depth, prompt, STEP_TOKENS),
             "decode_tokens_per_s": peer.rate(batch, depth + prompt, options.generate, 1),
@@ -120,6 +141,7 @@ def parse_options() -> argparse.Namespace:
         help="exact: every weight and the cache in f32",
     )
     parser.add_argument("--flash", action="store_true", help="llama.cpp's fused attention")
+    parser.add_argument("--prefill-depth", action="store_true")
     parser.add_argument("--each", type=json.loads, metavar="JSON")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "llama-peer")
     parser.add_argument("--json", action="store_true", help="accepted; the output is always JSON")

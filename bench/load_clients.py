@@ -39,8 +39,8 @@ def is_ready(port: int, path: str) -> bool:
 
 
 @contextmanager
-def serving(command: Sequence[object], ready_path: str, log: Path) -> Iterator[int]:
-    """Runs the server, and gives its port once it takes requests."""
+def server_process(command: Sequence[object], ready_path: str, log: Path) -> Iterator[tuple[int, int]]:
+    """Runs the server, and gives its port and its process id once it takes requests."""
     port = free_port()
     words = [*map(str, command), "--host", HOST, "--port", str(port)]
     # Both servers also read settings, such as an API key, from the environment.
@@ -57,10 +57,20 @@ def serving(command: Sequence[object], ready_path: str, log: Path) -> Iterator[i
                 ending = log.read_text(errors="replace")[-2000:]
                 raise SystemExit(f"`{shlex.join(words)}` did not start:\n{ending}")
             time.sleep(0.05)
-        yield port
+        yield port, process.pid
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def serving(command: Sequence[object], ready_path: str, log: Path) -> Iterator[int]:
+    with server_process(command, ready_path, log) as (port, _):
+        yield port
+
+
+def peak_memory_bytes(pid: int) -> int:
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def stream(port: int, request: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -139,6 +139,33 @@ def changed(config: Config, changes: Config) -> Config:
     }
 
 
+def stack(n_layers: int) -> Config:
+    """The real stack at any depth: every fourth layer and the last are sparse, and the first is dense."""
+    sparse = [*range(4, n_layers, 4), n_layers]
+    linear = [number for number in range(1, n_layers) if number not in sparse]
+    return {
+        "num_hidden_layers": n_layers,
+        "first_k_dense_replace": 1,
+        "linear_attn_config": {"full_attn_layers": sparse, "kda_layers": linear},
+        "dsa_config": {"dsa_layers": sparse},
+    }
+
+
+K31_PRO = changed(PERIOD, stack(93) | {"vocab_size": 163840})
+K31_TOWER: Config = {
+    "vt_num_hidden_layers": 27,
+    "vt_hidden_size": 1024,
+    "mm_hidden_size": 1024,
+    "qkv_hidden_size": 1536,
+    "vt_intermediate_size": 4096,
+    "vt_num_attention_heads": 12,
+    "init_pos_emb_height": 64,
+    "init_pos_emb_width": 64,
+    "patch_size": 14,
+    "merge_kernel_size": [2, 2],
+}
+
+
 def k31_config(text: Config) -> Config:
     return {
         "model_type": "kimi_k31",

@@ -1,11 +1,13 @@
-"""The speed table as a picture: each row's ratio to its peer, and its target."""
+"""The tables as pictures: each row's ratio to its peer, with its target; and speed against depth."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator
 
 from harness import Record
 from report import cut
@@ -15,6 +17,7 @@ from rows import Verdict, judge
 # Middle tones on no background, for light pages and dark ones.
 INK = "#7d8590"
 COLOURS = {"holds by ratio": "#3987e5", "holds by a ceiling": "#2fa37c", "does not hold": "#e0803a"}
+ENGINE_COLOURS = ["#3987e5", "#e0803a"]
 TICKS = [0.25, 0.5, 1, 2, 3, 5, 10, 20, 50]
 STYLE = {
     "font.size": 9,
@@ -64,6 +67,27 @@ def draw(results: Record) -> Figure:
     return figure
 
 
-def write(path: Path, results: Record) -> None:
+def draw_depths(curves: Record) -> Figure:
+    """`curves` has, for each phase and then each engine, the rate at each depth."""
+    figure = Figure(figsize=(8.5, 3.4), layout="constrained")
+    for axes, (phase, engines) in zip(
+        figure.subplots(1, len(curves), sharey=True), curves.items(), strict=True
+    ):
+        for (engine, rates), colour in zip(engines.items(), ENGINE_COLOURS, strict=True):
+            axes.plot(list(rates), list(rates.values()), marker="o", markersize=4, color=colour, label=engine)
+        axes.set(xscale="log", yscale="log", title=phase.capitalize(), xlabel="Tokens of context")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:,.0f}")
+        axes.minorticks_off()
+        axes.tick_params(length=0)
+        axes.grid(color=INK, alpha=0.25)
+        axes.spines[:].set_visible(False)
+    figure.axes[0].set_ylabel("Tokens a second")
+    figure.axes[-1].legend(frameon=False)
+    return figure
+
+
+def write(path: Path, results: Record, picture: Callable[[Record], Figure] = draw) -> None:
     with mpl.rc_context(STYLE):
-        draw(results).savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
+        picture(results).savefig(path, transparent=True, metadata={"Date": None, "Creator": None})

@@ -3,6 +3,8 @@
 The benchmarks' slices and the tests' recorded answers both depend on the order of the draws.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from checkpoint_files import Array, Config, Tensors, bf16, prefixed
@@ -19,6 +21,9 @@ class Draws:
 
     def matrix(self, rows: int, columns: int) -> Array:
         return bf16(self.noise(rows, columns, std=columns**-0.5))
+
+    def table(self, rows: int, columns: int) -> Array:
+        return bf16(self.noise(rows, columns))
 
     def gain(self, size: int) -> Array:
         return bf16(1 + self.noise(size, std=0.1))
@@ -146,7 +151,7 @@ def ends(draw: Draws, text: Config) -> Tensors:
     if text["tie_word_embeddings"]:
         yield "model.embed_tokens.weight", draw.matrix(vocabulary, width)
     else:
-        yield "model.embed_tokens.weight", bf16(draw.noise(vocabulary, width))
+        yield "model.embed_tokens.weight", draw.table(vocabulary, width)
         yield "lm_head.weight", draw.matrix(vocabulary, width)
     yield "model.norm.weight", draw.gain(width)
     if text.get("attn_res_block_size"):
@@ -154,8 +159,42 @@ def ends(draw: Draws, text: Config) -> Tensors:
         yield "model.output_attn_res_proj.weight", draw.matrix(1, width)
 
 
-def random_shards(text: Config, seed: int) -> list[Tensors]:
+def drawn_shards(text: Config, draw: Draws) -> list[Tensors]:
     """One shard a layer, then the embedding and the head. They are drawn lazily: read them in order."""
-    draw, layer = Draws(seed), llama_layer if text["model_type"] == "llama" else kimi_layer
+    layer = llama_layer if text["model_type"] == "llama" else kimi_layer
     layers = [prefixed(f"model.layers.{n}.", layer(draw, text, n)) for n in range(text["num_hidden_layers"])]
     return [*layers, ends(draw, text)]
+
+
+def random_shards(text: Config, seed: int) -> list[Tensors]:
+    return drawn_shards(text, Draws(seed))
+
+
+def tower_shapes(vision: Config, feature_width: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Of Kimi's vision tower and projector, given a `vision_config`."""
+    width, inner, heads_width = (
+        vision["vt_hidden_size"],
+        vision["vt_intermediate_size"],
+        vision["qkv_hidden_size"],
+    )
+    side, merged_width = vision["patch_size"], vision["merge_kernel_size"][0] ** 2 * width
+    yield "vision_tower.patch_embed.proj", (width, 3, side, side)
+    yield (
+        "vision_tower.patch_embed.pos_emb",
+        (vision["init_pos_emb_height"], vision["init_pos_emb_width"], width),
+    )
+    block = {
+        "norm0": (width,),
+        "wqkv": (3 * heads_width, width),
+        "wo": (width, heads_width),
+        "norm1": (width,),
+        "mlp.fc0": (inner, width),
+        "mlp.fc1": (width, inner),
+    }
+    for number in range(vision["vt_num_hidden_layers"]):
+        for name, shape in block.items():
+            yield f"vision_tower.encoder.blocks.{number}.{name}", shape
+    yield "vision_tower.encoder.final_layernorm", (width,)
+    yield "mm_projector.proj.0", (merged_width, merged_width)
+    yield "mm_projector.proj.2", (feature_width, merged_width)
+    yield "mm_projector.post_norm", (feature_width,)

@@ -9,7 +9,7 @@ from harness import WEIGHTS, Record, figure, table
 from results import kernel_paths, lines
 from rows import MODELS, Row, judge
 
-BEGIN, END = "<!-- begin speed table -->", "<!-- end speed table -->"
+BEGIN, END = "<!-- begin {} table -->", "<!-- end {} table -->"
 COLUMNS = ["Work", "Weights", "Beside", "cairn", "Peer", "Ratio", "Target", "Ceiling", "Holds"]
 COLUMNS += ["cairn's error", "Peer's error"]
 ALIGNMENT = ["---"] * 3 + ["---:"] * 5 + ["---"] + ["---:"] * 2
@@ -86,14 +86,18 @@ def markdown(results: Record) -> str:
     return table([COLUMNS, ALIGNMENT, *body]) + "\n\n" + "\n".join(f"- {note}" for note in notes(results))
 
 
-def around_table(page: Path) -> tuple[str, str]:
-    """The page's text up to the table, and after it."""
-    text = page.read_text(encoding="utf-8")
-    if text.count(BEGIN) != 1 or text.count(END) != 1 or text.index(END) < text.index(BEGIN):
-        raise SystemExit(f"{page} must have one {BEGIN}, and after it one {END}")
-    return text[: text.index(BEGIN) + len(BEGIN)], text[text.index(END) :]
+def around_table(page: Path, name: str = "speed") -> tuple[str, str]:
+    """The page's text up to the table of this name, and after it."""
+    text, begin, end = page.read_text(encoding="utf-8"), BEGIN.format(name), END.format(name)
+    if text.count(begin) != 1 or text.count(end) != 1 or text.index(end) < text.index(begin):
+        raise SystemExit(f"{page} must have one {begin}, and after it one {end}")
+    return text[: text.index(begin) + len(begin)], text[text.index(end) :]
+
+
+def replace_table(page: Path, name: str, text: str) -> None:
+    before, after = around_table(page, name)
+    page.write_text(f"{before}\n\n{text}\n\n{after}", encoding="utf-8")
 
 
 def rewrite(page: Path, results: Record) -> None:
-    before, after = around_table(page)
-    page.write_text(f"{before}\n\n{markdown(results)}\n\n{after}", encoding="utf-8")
+    replace_table(page, "speed", markdown(results))

@@ -25,31 +25,23 @@ from accuracy import TINY_K31
 from checkpoint_files import write_json
 from harness import Record, cpu_name, make_parser, run_json
 from load_clients import HOST, serving
+from make_slice import K31_TOWER
 
-BLOCKS, WIDTH, HEADS_WIDTH, INNER_WIDTH, TOKEN_PIXELS = 27, 1024, 1536, 4096, 28
-TOWER = {
-    "vt_num_hidden_layers": BLOCKS,
-    "vt_hidden_size": WIDTH,
-    "mm_hidden_size": WIDTH,
-    "qkv_hidden_size": HEADS_WIDTH,
-    "vt_intermediate_size": INNER_WIDTH,
-    "vt_num_attention_heads": 12,
-    "init_pos_emb_height": 64,
-    "init_pos_emb_width": 64,
-}
+TOKEN_PIXELS = 28
 
 
 def write_model(folder: Path) -> Path:
     shutil.copytree(TINY_K31, folder, ignore=shutil.ignore_patterns("model*"), copy_function=shutil.copyfile)
     config = json.loads((folder / "config.json").read_text())
-    config["vision_config"] |= TOWER
+    config["vision_config"] |= K31_TOWER
     write_json(folder / "config.json", config)
     return folder
 
 
 def tower_flops(n_patches: int) -> float:
-    products = 2 * WIDTH * (4 * HEADS_WIDTH + 2 * INNER_WIDTH)
-    return BLOCKS * n_patches * (products + 4 * HEADS_WIDTH * n_patches)
+    heads_width = K31_TOWER["qkv_hidden_size"]
+    products = 2 * K31_TOWER["vt_hidden_size"] * (4 * heads_width + 2 * K31_TOWER["vt_intermediate_size"])
+    return float(K31_TOWER["vt_num_hidden_layers"] * n_patches * (products + 4 * heads_width * n_patches))
 
 
 @contextmanager

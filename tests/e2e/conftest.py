@@ -17,7 +17,7 @@ import pytest
 
 from accuracy import SMOLLM2, SMOLVLM, TINY_K31
 from checkpoint_files import write_json
-from make_slice import PERIOD, changed, k31_config
+from make_slice import K31_PRO, k31_config
 from support.device import IS_CPU
 from support.program import ROOT, Program
 from support.server import Server
@@ -90,12 +90,8 @@ def tiny_k3(tmp_path_factory):
 @pytest.fixture(scope="session")
 def k31_pro(tmp_path_factory):
     """The real model's config."""
-    sparse = [*range(4, 93, 4), 93]
-    kinds = {"full_attn_layers": sparse, "kda_layers": [n for n in range(1, 94) if n not in sparse]}
-    sizes = {"num_hidden_layers": 93, "first_k_dense_replace": 1, "vocab_size": 163840}
-    text = changed(PERIOD, sizes | {"linear_attn_config": kinds, "dsa_config": {"dsa_layers": sparse}})
     folder = tmp_path_factory.mktemp("k31-pro")
-    write_json(folder / "config.json", k31_config(text))
+    write_json(folder / "config.json", k31_config(K31_PRO))
     return folder
 
 

@@ -15,6 +15,7 @@ from engines import read_llama_bench
 from rows import ROWS, judge, select
 from turns import Entrant, take_turns
 
+BEGIN, END = "<!-- begin speed table -->", "<!-- end speed table -->"
 ROOFLINE = {"read_gb_s": 10, "f32_gflops": 50, "int16_gops": 100, "int8_gops": 200}
 (PREFILL,) = select(["wide-prefill-bf16"])  # its target is 3
 
@@ -171,18 +172,13 @@ def test_a_rate_above_its_ceiling_is_pointed_out(tmp_path, rate, is_doubted):
 
 def test_the_docs_change_only_between_their_markers(tmp_path):
     page, found = tmp_path / "page.md", add(tmp_path / "results.json", PREFILL, measured([3], [1]))
-    page.write_text(f"Before.\n{report.BEGIN}\nold\n{report.END}\nAfter.\n")
+    page.write_text(f"Before.\n{BEGIN}\nold\n{END}\nAfter.\n")
     for _ in range(2):
         report.rewrite(page, found)
-        assert (
-            page.read_text()
-            == f"Before.\n{report.BEGIN}\n\n{report.markdown(found)}\n\n{report.END}\nAfter.\n"
-        )
+        assert page.read_text() == f"Before.\n{BEGIN}\n\n{report.markdown(found)}\n\n{END}\nAfter.\n"
 
 
-@pytest.mark.parametrize(
-    "text", ["", report.BEGIN, report.END + report.BEGIN, 2 * (report.BEGIN + report.END)]
-)
+@pytest.mark.parametrize("text", ["", BEGIN, END + BEGIN, 2 * (BEGIN + END)])
 def test_a_page_without_one_pair_of_markers_is_left_alone(tmp_path, text):
     page = tmp_path / "page.md"
     page.write_text(text)

@@ -9,6 +9,7 @@ import numpy as np
 
 from accuracy import TINY_K31
 from checkpoint_files import TEXT_PREFIX, bf16, prefixed, read_tensors, write_json, write_shards
+from random_weights import tower_shapes
 from support.kimi_reference import read_weights, rms, softmax
 
 TOWER_EPSILON = 2.0**-23
@@ -84,29 +85,9 @@ class Tower:
     table: tuple  # (rows, columns)
     n_blocks: int = 2
 
-    def shapes(self, feature_width):
-        width, heads_width = self.width, self.n_heads * self.head_width
-        merged_width = self.merge_side**2 * width
-        yield "vision_tower.patch_embed.proj", (width, 3, self.patch_side, self.patch_side)
-        yield "vision_tower.patch_embed.pos_emb", (*self.table, width)
-        block = {
-            "norm0": (width,),
-            "wqkv": (3 * heads_width, width),
-            "wo": (width, heads_width),
-            "norm1": (width,),
-            "mlp.fc0": (self.inner_width, width),
-            "mlp.fc1": (width, self.inner_width),
-        }
-        for number in range(self.n_blocks):
-            yield from prefixed(f"vision_tower.encoder.blocks.{number}.", block.items())
-        yield "vision_tower.encoder.final_layernorm", (width,)
-        yield "mm_projector.proj.0", (merged_width, merged_width)
-        yield "mm_projector.proj.2", (feature_width, merged_width)
-        yield "mm_projector.post_norm", (feature_width,)
-
-    def tensors(self, feature_width):
+    def tensors(self, config):
         random = np.random.default_rng(0)
-        for name, shape in self.shapes(feature_width):
+        for name, shape in tower_shapes(config["vision_config"], config["text_config"]["hidden_size"]):
             values = random.standard_normal(shape)
             if len(shape) == 1:
                 values = 1 + values / 4
@@ -134,7 +115,7 @@ class Tower:
         settings = json.loads((folder / "preprocessor_config.json").read_text())
         settings["media_proc_cfg"] |= {"patch_size": self.patch_side, "merge_kernel_size": self.merge_side}
         write_json(folder / "preprocessor_config.json", settings)
-        write_shards(folder, [text_tensors(), self.tensors(config["text_config"]["hidden_size"])])
+        write_shards(folder, [text_tensors(), self.tensors(config)])
         return folder
 
 
