@@ -94,6 +94,7 @@ static bool doctor(const struct arguments *args, struct error *err)
 static const struct flag doctor_flags[] = {
     {"device", "cpu|ascend", "the device to examine (default: cpu)"},
     {"no-fuse", "LIST", "on Ascend, fused operators to leave out, or all"},
+    {"cache-type", "auto|bf16|int8", "on Ascend, the type of cache to check (default: auto)"},
     {0},
 };
 

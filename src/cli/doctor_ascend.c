@@ -26,12 +26,13 @@ static const char *why_unused(enum fusion f, const struct backend *b)
 {
     const struct ascend_facts *facts = ascend_facts(b->device);
     const struct fusion_row *row = &fusion_rows[f];
-    return !(row->chips & facts->chip)           ? "not on this chip"
-           : facts->version < row->since         ? "needs a later CANN"
-           : !(facts->present >> f & 1)          ? "this toolkit lacks its symbol"
-           : b->device->options.unfused >> f & 1 ? "turned off"
-           : row->needs & ~ascend_fusions(b)     ? "needs another that is not in use"
-                                                 : "needs several ranks, and is checked when they start";
+    return !(row->chips & facts->chip)                    ? "not on this chip"
+           : facts->version < row->since                  ? "needs a later CANN"
+           : !(facts->present >> f & 1)                   ? "this toolkit lacks its symbol"
+           : b->device->options.unfused >> f & 1          ? "turned off"
+           : ascend_fusions_given_way(b->device) >> f & 1 ? "cannot read an int8 cache"
+           : row->needs & ~ascend_fusions(b)              ? "needs another that is not in use"
+                                             : "needs several ranks, and is checked when they start";
 }
 
 static void add_fusions(json_t *report, const struct backend *b)
@@ -56,7 +57,6 @@ static bool check_case(json_t *report, const struct op_case *c, struct backend *
                        struct error *err)
 {
     const bool is_exact = b->device->options.precision == PRECISION_EXACT;
-    const double limit = is_exact ? CASE_32_BITS : CASE_16_BITS;
     struct case_results want = {0};
     struct case_results got = {0};
     struct backend *reference = cpu->open(cpu, NULL, NULL, err);
@@ -64,6 +64,7 @@ static bool check_case(json_t *report, const struct op_case *c, struct backend *
     struct error detail;
     bool agrees = ok && ascend_run_case(b, c, NULL, &got, &detail);
     if (agrees) {
+        const double limit = is_exact && !got.are_rounded ? CASE_32_BITS : CASE_16_BITS;
         const double error = case_error(&got, &want);
         agrees = error <= limit;
         error_set(&detail, ERR_NUMERIC, "error %.1e, %s %g", error, agrees ? "within" : "beyond", limit);
@@ -98,8 +99,8 @@ static bool examine(json_t *report, struct device_options options, const struct 
 bool doctor_examine_ascend(json_t *report, struct device_options options, struct error *err)
 {
     json_object_set_new(report, "caution", json_string(CAUTION));
-    struct device *cpu =
-        cpu_device_new((struct device_options){.precision = PRECISION_EXACT, .n_threads = 1}, err);
+    struct device *cpu = cpu_device_new(
+        (struct device_options){.precision = PRECISION_EXACT, .n_threads = 1, .cache = options.cache}, err);
     struct device_options exact = options;
     exact.precision = PRECISION_EXACT;
     const bool ok = cpu && examine(report, exact, cpu, err) && examine(report, options, cpu, err);

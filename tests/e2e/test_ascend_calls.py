@@ -80,7 +80,9 @@ def test_a_flag_turns_fused_operators_off(cairn, tmp_path):
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("flags", ["", "--precision exact", "--tp 2 --dp 2 --ep 4 --cp 2"])
+@pytest.mark.parametrize(
+    "flags", ["", "--precision exact", "--cache-type int8", "--tp 2 --dp 2 --ep 4 --cp 2"]
+)
 def test_a_steady_decode_step_only_queues_what_was_prepared(cairn, tiny_k31, tmp_path, chip, flags):
     batch, vocabulary = 4, 512
     counts = ["--prompt", 70, "--generate", 6, "--batch", batch]

@@ -11,6 +11,7 @@
 #include "backend/ascend/launch.h"
 #include "backend/ascend/probe.h"
 #include "backend/ascend/vetting.h"
+#include "base/log.h"
 
 /* The vendor tells an operator's workspace only on a device. Most want some megabytes, and copies of the
  * operands that have gaps. So they get this, and as much again as our own temporaries. */
@@ -119,7 +120,7 @@ static bool measure(struct stream *s, struct ceilings *out, struct error *err)
 static enum arithmetic arithmetic(const struct device *device, const struct weight *shape)
 {
     const struct npu_call c = {.device = (const struct ascend_device *)device};
-    const aclDataType type = shape ? working_type(&c, shape) : acl_type(device->cache_type);
+    const aclDataType type = shape ? working_type(&c, shape) : pages_working_type(&c);
     return type == ACL_FLOAT ? IN_F32 : IN_BF16;
 }
 
@@ -220,19 +221,23 @@ static void release(struct device *device)
 struct device *ascend_device_describe(struct device_options options, struct ascend_facts facts)
 {
     const bool is_fast = options.precision == PRECISION_FAST;
+    const enum dtype working = is_fast ? DTYPE_BF16 : DTYPE_F32;
+    const enum dtype cache_type = chosen_cache_type(options, working);
     struct ascend_device *d = xcalloc(1, sizeof *d);
     d->facts = facts;
     d->fusions =
         is_fast
             ? fusions_settle(fusions_offered(facts.chip, facts.version) & facts.present & ~options.unfused)
             : 0;
+    d->given_way = dtype_is_scaled(cache_type) ? d->fusions & FUSIONS_ON_BF16_CACHE : 0;
+    d->fusions &= ~d->given_way;
     snprintf(d->arithmetic, sizeof d->arithmetic, "%.24s/%x", facts.chip_name, d->fusions);
     d->device = (struct device){.name = "ascend",
                                 .kernels = d->arithmetic,
                                 .options = options,
-                                .cache_type = is_fast ? DTYPE_BF16 : DTYPE_F32,
-                                .index_type = is_fast ? DTYPE_BF16 : DTYPE_F32,
-                                .tower_cache_type = is_fast ? DTYPE_BF16 : DTYPE_F32,
+                                .cache_type = cache_type,
+                                .index_type = cache_type,
+                                .tower_cache_type = working,
                                 .index_arithmetic = is_fast ? IN_BF16 : IN_F32,
                                 .memory_bytes = facts.free_bytes,
                                 .most_positions = 1 << 24, /* which f32 can count */
@@ -254,6 +259,9 @@ struct device *ascend_device_new(struct device_options options, struct error *er
     }
     struct ascend_device *d = (struct ascend_device *)ascend_device_describe(options, facts);
     d->cann = cann;
+    if (d->given_way)
+        log_note("the vendor's fused indexer and sparse attention cannot read an int8 cache, so a model that "
+                 "has those runs their composed forms; `--cache-type bf16` keeps them fused");
     return &d->device;
 }
 
@@ -265,6 +273,11 @@ const struct ascend_facts *ascend_facts(const struct device *device)
 unsigned ascend_fusions(const struct backend *b)
 {
     return ((const struct npu *)b)->fusions;
+}
+
+unsigned ascend_fusions_given_way(const struct device *device)
+{
+    return ((const struct ascend_device *)device)->given_way;
 }
 
 const char *ascend_drop_reason(const struct backend *b, enum fusion fusion)

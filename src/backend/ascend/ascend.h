@@ -25,6 +25,9 @@ struct device *ascend_device_describe(struct device_options options, struct asce
 
 const struct ascend_facts *ascend_facts(const struct device *device);
 
+/* The fusions that it would use, if they could read the type of its cache. */
+unsigned ascend_fusions_given_way(const struct device *device);
+
 /* The fusions that an open back end uses. One that it could use, but has dropped, has a reason. */
 unsigned ascend_fusions(const struct backend *b);
 const char *ascend_drop_reason(const struct backend *b, enum fusion fusion);

@@ -105,7 +105,7 @@ static struct view grouped_queries(struct npu_call *c, const struct attention_op
         q = whole;
     }
     const struct view grouped =
-        dense_as(c, view_swap(view_split(q, 1, op->n_kv_heads), 0, 1), acl_type(op->keys.type));
+        dense_as(c, view_swap(view_split(q, 1, op->n_kv_heads), 0, 1), pages_working_type(c));
     return view_reshape(grouped, SHAPE(op->n_kv_heads, a.n_rows * a.n_heads, q.dims[2]));
 }
 

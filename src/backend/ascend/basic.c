@@ -111,6 +111,7 @@ struct view apply(struct npu_call *c, struct view y, enum function f, struct vie
 {
     switch (f) {
         UNARY(ABS, Abs);
+        UNARY(ROUND, Round);
         UNARY(EXP, Exp);
         UNARY(LOG, Log);
         UNARY(RSQRT, Rsqrt);

@@ -30,7 +30,7 @@ struct view clamp(struct npu_call *c, struct view y, struct view x, double least
 struct view choose(struct npu_call *c, struct view y, struct view mask, struct view if_set,
                    struct view if_not);
 
-enum function { ABS, EXP, LOG, RSQRT, SIN, TANH, SIGMOID, SILU, RELU };
+enum function { ABS, ROUND, EXP, LOG, RSQRT, SIN, TANH, SIGMOID, SILU, RELU };
 struct view apply(struct npu_call *c, struct view y, enum function f, struct view x);
 
 /* These make their results. Masks are BOOL. */

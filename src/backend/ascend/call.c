@@ -30,11 +30,9 @@ struct view take(struct npu_call *c, aclDataType type, struct shape shape)
 
 aclDataType acl_type(enum dtype type)
 {
-    static const aclDataType types[] = {[DTYPE_F32] = ACL_FLOAT,
-                                        [DTYPE_BF16] = ACL_BF16,
-                                        [DTYPE_F16] = ACL_FLOAT16,
-                                        [DTYPE_I32] = ACL_INT32,
-                                        [DTYPE_U8] = ACL_UINT8};
+    static const aclDataType types[] = {
+        [DTYPE_F32] = ACL_FLOAT, [DTYPE_BF16] = ACL_BF16, [DTYPE_F16] = ACL_FLOAT16,
+        [DTYPE_I32] = ACL_INT32, [DTYPE_U8] = ACL_UINT8,  [DTYPE_I8] = ACL_INT8};
     return types[type];
 }
 

@@ -31,6 +31,9 @@ enum fusion {
     FUSIONS
 };
 
+/* These read the cache where it lies, and only as BF16. */
+enum { FUSIONS_ON_BF16_CACHE = 1U << FUSE_INDEXER | 1U << FUSE_ATTENTION };
+
 struct fusion_row {
     const char *name;
     int n_operators;

@@ -36,19 +36,21 @@ static void list_places(struct npu_call *c, struct view selection, struct view p
     assign(c, selection, fill_where(c, places, reaches(c, places, NOWHERE / 2.0), -1));
 }
 
-/* `products` is [rows, heads, keys]. Adding zero makes -0 and +0 the same to a sort. */
+/* `products` is [rows, heads, keys]. A key's scale is not negative, so it can wait until the heads have been
+ * summed: `scales` is [1, keys], or no view. Adding zero makes -0 and +0 the same to a sort. */
 static void weigh_heads(struct npu_call *c, struct view scores, const struct index_topk_op *op,
-                        int64_t first_row, struct view products)
+                        int64_t first_row, struct view products, struct view scales)
 {
     const struct view weights = view_lift(view_rows(view_of(c, op->weights), first_row, products.dims[0]), 1);
-    add_number(c, scores, view_pick(product(c, weights, apply(c, products, RELU, products)), 1, 0), 0);
+    const struct view sums = view_pick(product(c, weights, apply(c, products, RELU, products)), 1, 0);
+    add_number(c, scores, scales.address ? multiply(c, sums, sums, scales) : sums, 0);
 }
 
 static struct view queries_of(struct npu_call *c, const struct index_topk_op *op, int64_t first_row,
                               int64_t n_rows)
 {
     const struct view q =
-        dense_as(c, view_rows(view_of(c, op->queries), first_row, n_rows), acl_type(op->keys.type));
+        dense_as(c, view_rows(view_of(c, op->queries), first_row, n_rows), pages_working_type(c));
     return view_split(q, 1, op->weights.width);
 }
 
@@ -69,11 +71,12 @@ static struct ranking rank_rows(struct npu_call *c, const struct index_topk_op *
     FOR_TILES (c, first, n, rows.n_places, tile) {
         const int64_t start = first ? k : 0;
         const struct ranking fresh = ranking_columns(all, start, n);
-        const struct view keys =
-            pages_read(c, op->keys, view_rows(pages, first / PAGE_TOKENS, n / PAGE_TOKENS), PAGE_TOKENS);
+        const struct unscaled keys = pages_read_unscaled(
+            c, op->keys, view_rows(pages, first / PAGE_TOKENS, n / PAGE_TOKENS), PAGE_TOKENS);
         const struct view products =
-            product(c, view_reshape(q, SHAPE(rows.n * q.dims[1], q.dims[2])), view_transpose(keys));
-        weigh_heads(c, fresh.scores, op, rows.first, view_split(products, 0, rows.n));
+            product(c, view_reshape(q, SHAPE(rows.n * q.dims[1], q.dims[2])), view_transpose(keys.values));
+        weigh_heads(c, fresh.scores, op, rows.first, view_split(products, 0, rows.n),
+                    op->keys.scales ? view_transpose(keys.scales) : keys.scales);
         const struct view places = view_lift(add_number(c, I32(c, n), iota(c, n), (double)first), 0);
         assign(c, fresh.places, places);
         hide(c, fresh, is_at_least(c, places, seen));
@@ -137,7 +140,7 @@ static void score_selection(struct npu_call *c, const struct index_topk_op *op, 
         struct ranking r;
         r.scores = F32(c, n, k);
         r.places = dense_as(c, selection, ACL_FLOAT);
-        weigh_heads(c, r.scores, op, row, product(c, q, view_transpose(keys)));
+        weigh_heads(c, r.scores, op, row, product(c, q, view_transpose(keys)), (struct view){0});
         hide(c, r, is_below(c, selection, 0));
         list_candidates(c, view_rows(view_of(c, op->selection), row, n), r, b.batch->context);
     }

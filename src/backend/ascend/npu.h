@@ -13,6 +13,7 @@ struct ascend_device {
     struct ascend_facts facts;
     const struct cann *cann; /* NULL for a description */
     unsigned fusions;        /* that the chip, the toolkit and the options allow */
+    unsigned given_way;      /* those that only the cache's type rules out */
     char arithmetic[40];
 };
 

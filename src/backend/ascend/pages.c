@@ -44,19 +44,41 @@ static struct view read_plane(struct npu_call *c, struct view plane, struct view
     return view_reshape(pages, SHAPE(view_count(indices) * unit, plane.dims[1]));
 }
 
-struct view pages_read(struct npu_call *c, struct tensor cache, struct view indices, int unit)
+static struct view side_by_side(struct npu_call *c, struct view first, struct view second, aclDataType type)
 {
-    const struct planes planes = whole_planes(c, cache);
-    const struct view first = read_plane(c, planes.list[0], indices, unit);
-    if (planes.count == 1)
-        return first;
-    const struct view second = read_plane(c, planes.list[1], indices, unit);
     struct shape shape = view_shape(first);
     shape.dims[shape.rank - 1] += view_width(second);
-    const struct view rows = take(c, first.type, shape);
+    const struct view rows = take(c, type, shape);
     assign(c, view_columns(rows, 0, view_width(first)), first);
     assign(c, view_columns(rows, view_width(first), view_width(second)), second);
     return rows;
+}
+
+static struct view read_planes(struct npu_call *c, struct tensor t, struct view indices, int unit)
+{
+    const struct planes planes = whole_planes(c, t);
+    const struct view first = read_plane(c, planes.list[0], indices, unit);
+    if (planes.count == 1)
+        return dense_as(c, first, pages_working_type(c));
+    return side_by_side(c, first, read_plane(c, planes.list[1], indices, unit), pages_working_type(c));
+}
+
+struct unscaled pages_read_unscaled(struct npu_call *c, struct tensor cache, struct view indices, int unit)
+{
+    struct unscaled rows = {.values = read_planes(c, cache, indices, unit)};
+    if (cache.scales)
+        rows.scales = read_planes(c, *cache.scales, indices, unit);
+    return rows;
+}
+
+struct view pages_read(struct npu_call *c, struct tensor cache, struct view indices, int unit)
+{
+    const struct unscaled rows = pages_read_unscaled(c, cache, indices, unit);
+    if (cache.scales) {
+        const struct view runs = view_split(view_flat(rows.values), 0, view_count(rows.scales));
+        multiply(c, runs, runs, view_lift(view_flat(rows.scales), 1));
+    }
+    return rows.values;
 }
 
 struct view pages_columns(const struct npu_call *c, struct view rows, struct tensor cache)
@@ -64,19 +86,52 @@ struct view pages_columns(const struct npu_call *c, struct view rows, struct ten
     return view_columns(rows, (int64_t)first_column(c, cache), cache.width);
 }
 
+static void write_planes(struct npu_call *c, struct tensor t, struct view places, struct view x,
+                         struct view more)
+{
+    const struct planes planes = whole_planes(c, t);
+    for (int i = 0; i < planes.count; i++) {
+        const int64_t first = i ? planes.list[0].dims[1] : 0;
+        scatter(c, planes.list[i], places,
+                i && more.address ? more : view_columns(x, first, planes.list[i].dims[1]));
+    }
+}
+
+/* As narrow_to_scaled, but for ties. The values are left as whole f32 numbers.
+ *
+ * The vendor does not say that Amax keeps a NaN, so a run's scale also gets the sum of x - x, which is NaN if
+ * a value is not finite. A run of zeros gives 0 / 0, and Cast is documented to turn NaN into 0. */
+static struct unscaled quantize(struct npu_call *c, struct view x, int64_t n_runs)
+{
+    const struct view runs = view_split(x, 1, n_runs);
+    const struct view values = take_like(c, runs, ACL_FLOAT);
+    const struct view largest = largest_along(c, apply(c, values, ABS, runs), 2);
+    const struct view wanted =
+        sum_along(c, take_like(c, largest, ACL_FLOAT), add_times(c, values, runs, runs, -1), 2);
+    const struct view scales = dense_as(c, add_times(c, wanted, wanted, largest, 1.0 / INT8_MAX), ACL_BF16);
+    apply(c, values, ROUND, divide(c, values, runs, scales));
+    return (struct unscaled){view_reshape(values, view_shape(x)), view_pick(scales, 2, 0)};
+}
+
 void pages_write(struct npu_call *c, struct tensor cache, struct host_batch b, struct view x,
                  struct view more)
 {
     const struct view places = plan_list(c, b, PLAN_CACHE_ROWS, 0);
-    const bool has_all = places.dims[0] == b.n_rows && c->npu;
-    const struct planes planes = whole_planes(c, cache);
-    for (int i = 0; i < planes.count && places.dims[0] > 0; i++) {
-        const int64_t width = planes.list[i].dims[1];
-        const struct view rows =
-            i && more.address ? more : view_columns(x, i ? planes.list[0].dims[1] : 0, width);
-        scatter(c, planes.list[i], places,
-                has_all ? rows : gather(c, rows, plan_list(c, b, PLAN_OWN_ROWS, 0)));
+    if (places.dims[0] == 0)
+        return;
+    if (places.dims[0] < b.n_rows || !c->npu) {
+        const struct view own = plan_list(c, b, PLAN_OWN_ROWS, 0);
+        x = gather(c, x, own);
+        more = more.address ? gather(c, more, own) : more;
     }
+    if (!cache.scales) {
+        write_planes(c, cache, places, x, more);
+        return;
+    }
+    const struct unscaled rows =
+        quantize(c, more.address ? side_by_side(c, x, more, ACL_FLOAT) : x, cache.scales->width);
+    write_planes(c, cache, places, rows.values, (struct view){0});
+    write_planes(c, *cache.scales, places, rows.scales, (struct view){0});
 }
 
 struct view pages_find(struct npu_call *c, struct host_batch b, int64_t first_row, struct view selection)

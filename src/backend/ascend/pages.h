@@ -1,7 +1,10 @@
 /* Paged caches and state slots on the device.
  *
  * SparseFlashAttention wants a latent's 512 channels and the 64 shared ones in two dense pools. So a BF16
- * cache whose rows are that wide is kept as two planes, and every use of a paged tensor goes through here. */
+ * cache whose rows are that wide is kept as two planes, and every use of a paged tensor goes through here.
+ *
+ * An INT8 cache has the CPU's form. Rows are quantised as they are written, and widened once they have been
+ * gathered, so no more than a tile of them is ever wide. */
 #pragma once
 
 #include "backend/ascend/plan.h"
@@ -20,9 +23,22 @@ struct planes {
 
 struct planes planes_of(const struct npu_call *c, struct tensor t);
 
-/* Whole rows of a cache, dense: [the indices' shape, width]. With a `unit` of a page, they count pages, and
- * the result is [rows, width]. */
+/* The type in which cached rows are multiplied, however they are kept. */
+static inline aclDataType pages_working_type(const struct npu_call *c)
+{
+    return c->device->device.options.precision == PRECISION_EXACT ? ACL_FLOAT : ACL_BF16;
+}
+
+/* Whole rows of a cache, dense and in that type: [the indices' shape, width]. With a `unit` of a page, they
+ * count pages, and the result is [rows, width]. */
 struct view pages_read(struct npu_call *c, struct tensor cache, struct view indices, int unit);
+
+/* The same, before the values are multiplied by their scales. */
+struct unscaled {
+    struct view values, scales; /* the second has a column for each run; or it is no view */
+};
+
+struct unscaled pages_read_unscaled(struct npu_call *c, struct tensor cache, struct view indices, int unit);
 
 /* The columns of such rows that a tensor stands for. */
 struct view pages_columns(const struct npu_call *c, struct view rows, struct tensor cache);

@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "backend/check/families.h"
 #include "base/alloc.h"
 
@@ -8,7 +10,8 @@ enum {
     N_PAGES = 5,
     TOP_K = 48,
     INDEX_HEADS = 5,
-    INDEX_WIDTH = 128
+    INDEX_WIDTH = 128,
+    SCALE_RUN = 32
 };
 
 /* The first has fewer keys than are selected, and under a context group of two, none on the second rank. */
@@ -21,6 +24,53 @@ static struct batch ragged_batch(struct trial *t)
     return trial_batch(t, ragged, N_SEQUENCES, N_PAGES);
 }
 
+/* One back end plays both ranks, each with a batch and pages of its own. */
+static struct batch member_batch(struct trial *t, int index)
+{
+    struct batch batch = ragged_batch(t);
+    batch.context = (struct rank_group){0, 1, 2, index};
+    return batch;
+}
+
+static struct tensor latent_pages(struct trial *t)
+{
+    return trial_pages(t, t->backend->device->cache_type, N_SEQUENCES * N_PAGES, ROW, SCALE_RUN);
+}
+
+static struct tensor index_pages(struct trial *t)
+{
+    return trial_pages(t, t->backend->device->index_type, N_SEQUENCES * N_PAGES, INDEX_WIDTH, INDEX_WIDTH);
+}
+
+/* All of it, and then the first sequence's new rows, whose errors the rest would drown. */
+static void keep_written(struct trial *t, struct tensor cache)
+{
+    trial_keep_pages(t, cache, (struct share){0, cache.n_rows});
+    trial_keep_pages(
+        t, cache,
+        (struct share){(N_PAGES - 1) * N_SEQUENCES * PAGE_TOKENS + ragged->position, ragged->n_rows});
+}
+
+/* Its rows are of many sizes. The first is zeros, and the next two each have a value that is not finite. */
+static void check_write(struct trial *t, struct tensor cache, struct batch batch)
+{
+    float *x = trial_memory(t, N_ROWS, cache.width * sizeof *x);
+    for (int at = cache.width; at < N_ROWS * cache.width; at++)
+        x[at] = bf16_to_f32(f32_to_bf16((float)at / (float)cache.width * random_signed(&t->random)));
+    x[cache.width + 5] = NAN;
+    x[3 * cache.width - 2] = -INFINITY;
+    op_cache_write(t->stream, .cache = cache, .x = trial_floats(t, N_ROWS, cache.width, x), .batch = &batch);
+    keep_written(t, cache);
+}
+
+void case_cache_write(struct trial *t)
+{
+    const struct tensor latents = latent_pages(t);
+    check_write(t, latents, ragged_batch(t));
+    const struct tensor keys = index_pages(t);
+    check_write(t, keys, member_batch(t, 0));
+}
+
 void case_prolog(struct trial *t)
 {
     enum { WIDTH = 1024, Q_RANK = 1536, HEAD_WIDTH = 128 };
@@ -28,7 +78,7 @@ void case_prolog(struct trial *t)
     struct mla_prolog_op op = {
         .queries = trial_empty(t, N_ROWS, N_HEADS * ROW), .eps = 1e-6F, .batch = &batch};
     op.query_latent = trial_empty(t, N_ROWS, Q_RANK);
-    op.cache = trial_pages(t, N_SEQUENCES * N_PAGES, ROW);
+    op.cache = latent_pages(t);
     op.x = trial_noise(t, N_ROWS, WIDTH, 1);
     op.q_down = trial_matrix(t, (struct weight){1, Q_RANK, WIDTH, .type = DTYPE_BF16});
     op.q_gain = trial_vector(t, 1, Q_RANK, 1, 0.5F);
@@ -40,9 +90,8 @@ void case_prolog(struct trial *t)
     stream_queue(t->stream, OP_MLA_PROLOG, &op);
     trial_keep(t, op.queries);
     trial_keep(t, op.query_latent);
-    trial_keep(t, op.cache);
-    trial_keep(t, tensor_rows(op.cache, (N_PAGES - 1) * N_SEQUENCES * PAGE_TOKENS + ragged->position,
-                              ragged->n_rows));
+    keep_written(t, op.cache);
+    t->results->are_rounded = op.cache.type != DTYPE_F32;
 }
 
 static struct index_topk_op indexer(struct trial *t, const struct batch *batch)
@@ -50,7 +99,7 @@ static struct index_topk_op indexer(struct trial *t, const struct batch *batch)
     struct index_topk_op op = {.selection = trial_integers(t, N_ROWS, TOP_K, NULL), .batch = batch};
     op.queries = trial_noise(t, N_ROWS, INDEX_HEADS * INDEX_WIDTH, 1);
     op.weights = trial_noise(t, N_ROWS, INDEX_HEADS, 1);
-    op.keys = trial_pages(t, N_SEQUENCES * N_PAGES, INDEX_WIDTH);
+    op.keys = index_pages(t);
     return op;
 }
 
@@ -68,14 +117,6 @@ void case_topk(struct trial *t)
     keep_selection(t, op.selection);
 }
 
-/* One back end plays both ranks, each with a batch and pages of its own. */
-static struct batch member_batch(struct trial *t, int index)
-{
-    struct batch batch = ragged_batch(t);
-    batch.context = (struct rank_group){0, 1, 2, index};
-    return batch;
-}
-
 void case_spread_topk(struct trial *t)
 {
     const struct tensor candidates = trial_integers(t, N_ROWS, 4 * TOP_K, NULL);
@@ -85,7 +126,7 @@ void case_spread_topk(struct trial *t)
     for (int index = 0; index < 2; index++) {
         batch = member_batch(t, index);
         op.selection = tensor_columns(candidates, index * 2 * TOP_K, 2 * TOP_K);
-        op.keys = trial_pages(t, N_SEQUENCES * N_PAGES, INDEX_WIDTH);
+        op.keys = index_pages(t);
         stream_queue(t->stream, OP_INDEX_CANDIDATES, &op);
     }
     for (batch.context.index = 0; batch.context.index < 2; batch.context.index++) {
@@ -95,24 +136,25 @@ void case_spread_topk(struct trial *t)
     }
 }
 
-static struct attention_op grouped_attention(struct trial *t, const struct batch *batch, int n_heads)
+static struct attention_op grouped_attention(struct trial *t, const struct batch *batch, int n_heads,
+                                             enum dtype type)
 {
-    enum { WIDTH = 48, N_KEY_HEADS = 2 };
+    enum { WIDTH = 48, RUN = 16, N_KEY_HEADS = 2 };
     struct attention_op op = {.y = trial_empty(t, N_ROWS, n_heads * WIDTH),
                               .n_heads = n_heads,
                               .n_kv_heads = N_KEY_HEADS,
                               .scale = 0.5F,
                               .batch = batch};
     op.q = trial_noise(t, N_ROWS, n_heads * WIDTH, 1);
-    op.keys = trial_pages(t, N_SEQUENCES * N_PAGES, N_KEY_HEADS * WIDTH);
-    op.values = trial_pages(t, N_SEQUENCES * N_PAGES, N_KEY_HEADS * WIDTH);
+    op.keys = trial_pages(t, type, N_SEQUENCES * N_PAGES, N_KEY_HEADS * WIDTH, RUN);
+    op.values = trial_pages(t, type, N_SEQUENCES * N_PAGES, N_KEY_HEADS * WIDTH, RUN);
     return op;
 }
 
 void case_dense_attention(struct trial *t)
 {
     const struct batch batch = ragged_batch(t);
-    struct attention_op op = grouped_attention(t, &batch, 4);
+    struct attention_op op = grouped_attention(t, &batch, 4, t->backend->device->cache_type);
     op.heads_per_key = 3;
     op.n_skipped_heads = 1;
     stream_queue(t->stream, OP_ATTENTION, &op);
@@ -122,7 +164,7 @@ void case_dense_attention(struct trial *t)
 void case_picture_attention(struct trial *t)
 {
     const struct batch batch = ragged_batch(t);
-    struct attention_op op = grouped_attention(t, &batch, 2);
+    struct attention_op op = grouped_attention(t, &batch, 2, t->backend->device->tower_cache_type);
     op.lengths = trial_plan(t, N_SEQUENCES, 1, (int32_t[]){70, 320, 131});
     stream_queue(t->stream, OP_ATTENTION, &op);
     trial_keep(t, op.y);
@@ -148,7 +190,7 @@ static struct attention_op latent_attention(struct trial *t, const struct batch 
                                             int most)
 {
     struct attention_op op = {.q = q, .n_heads = N_HEADS, .n_kv_heads = 1, .scale = 0.125F, .batch = batch};
-    op.keys = trial_pages(t, N_SEQUENCES * N_PAGES, ROW);
+    op.keys = latent_pages(t);
     op.values = tensor_columns(op.keys, 0, LATENT);
     op.selection = some_selection(t, batch->context, most);
     return op;

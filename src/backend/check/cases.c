@@ -16,6 +16,7 @@ const struct op_case op_cases[] = {
     {"KDA, prefill at the gate's extremes", case_kda_extremes, false},
     {"KDA, with the softplus gate", case_kda_softplus, false},
     {"KDA, decode", case_kda_decode, false},
+    {"cache write", case_cache_write, false},
     {"MLA prolog and cache write", case_prolog, false},
     {"index top-k", case_topk, false},
     {"index top-k, over spread pages", case_spread_topk, false},

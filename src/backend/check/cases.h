@@ -22,6 +22,7 @@ struct case_results {
         bool are_choices; /* 1 for each thing that was chosen, and else 0 */
     } * list;
     size_t count, capacity;
+    bool are_rounded; /* some were computed and then narrowed, so that the least error may move them a step */
 };
 
 /* It allocates on the back end, which may not read those weights afterwards. A case that needs ranks must be

@@ -14,8 +14,8 @@ case_function case_conv_prefill, case_conv_decode, case_kda_prefill, case_kda_ex
     case_kda_decode;
 
 /* attention.c */
-case_function case_prolog, case_topk, case_spread_topk, case_dense_attention, case_picture_attention,
-    case_sparse_attention, case_spread_attention;
+case_function case_cache_write, case_prolog, case_topk, case_spread_topk, case_dense_attention,
+    case_picture_attention, case_sparse_attention, case_spread_attention;
 
 /* experts.c */
 case_function case_route, case_route_in_groups, case_mxfp4_experts, case_bf16_experts, case_exchange;

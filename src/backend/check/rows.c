@@ -19,9 +19,10 @@ void case_moves(struct trial *t)
     const struct tensor rows = trial_integers(t, 3, 1, (int32_t[]){4, 0, 4});
     op_copy(t->stream, .y = tensor_columns(y, 3, 50), .x = tensor_columns(x, 101, 50), .rows = rows);
     trial_keep(t, tensor_columns(y, 1, 60));
-    const struct tensor pages = trial_pages(t, 2, 576);
-    op_copy(t->stream, .y = tensor_rows(pages, 0, 9), .x = tensor_rows(pages, PAGE_TOKENS, 9));
-    trial_keep(t, tensor_rows(pages, 0, 12));
+    const struct tensor pages = trial_pages(t, t->backend->device->cache_type, 2, 576, 32);
+    for (const struct tensor *plane = &pages; plane; plane = plane->scales)
+        op_copy(t->stream, .y = tensor_rows(*plane, 0, 9), .x = tensor_rows(*plane, PAGE_TOKENS, 9));
+    trial_keep_pages(t, pages, (struct share){0, 12});
 }
 
 void case_embed(struct trial *t)

@@ -71,24 +71,43 @@ static void draw(void *values, enum dtype type, size_t count, struct random *ran
     }
 }
 
-static struct tensor noise_of(struct trial *t, struct tensor shape, enum memory_use use, float spread)
-{
-    const size_t count = (size_t)shape.n_rows * shape.width;
-    void *values = trial_memory(t, count, sizeof(float));
-    draw(values, shape.type, count, &t->random, 0, spread);
-    return tensor_of(t, shape, use, values);
-}
-
 struct tensor trial_noise(struct trial *t, int n_rows, int width, float spread)
 {
-    return noise_of(t, (struct tensor){.n_rows = n_rows, .width = width}, MEMORY_SPARSE, spread);
+    const size_t count = (size_t)n_rows * width;
+    float *values = trial_memory(t, count, sizeof *values);
+    draw(values, DTYPE_F32, count, &t->random, 0, spread);
+    return trial_floats(t, n_rows, width, values);
 }
 
-struct tensor trial_pages(struct trial *t, int n_pages, int width)
+/* Each run is seven-bit integers times one of three powers of two, so that a misplaced scale shows. */
+struct tensor trial_pages(struct trial *t, enum dtype type, int n_pages, int width, int run)
 {
-    const struct tensor shape = {
-        .n_rows = n_pages * PAGE_TOKENS, .width = width, .type = t->backend->device->cache_type};
-    return noise_of(t, shape, MEMORY_PAGES, 1);
+    const int n_rows = n_pages * PAGE_TOKENS;
+    const size_t count = (size_t)n_rows * width;
+    void *values = trial_memory(t, count, dtype_bytes(type));
+    uint16_t *scales = trial_memory(t, count / run, sizeof *scales);
+    for (size_t first = 0; first < count; first += run) {
+        const float scale = ldexpf(1, -6 - (int)random_below(&t->random, 3));
+        scales[first / run] = f32_to_bf16(scale);
+        for (size_t at = first; at < first + run; at++) {
+            const float whole = roundf(INT8_MAX * random_signed(&t->random));
+            if (type == DTYPE_I8)
+                ((int8_t *)values)[at] = (int8_t)whole;
+            else if (type == DTYPE_I16)
+                ((int16_t *)values)[at] = (int16_t)whole;
+            else
+                narrow_from_f32((char *)values + at * dtype_bytes(type), &(float){whole * scale}, type, 1);
+        }
+    }
+    struct tensor cache =
+        tensor_of(t, (struct tensor){.n_rows = n_rows, .width = width, .type = type}, MEMORY_PAGES, values);
+    if (dtype_is_scaled(type)) {
+        struct tensor *plane = trial_memory(t, 1, sizeof *plane);
+        *plane = tensor_of(t, (struct tensor){.n_rows = n_rows, .width = width / run, .type = DTYPE_BF16},
+                           MEMORY_PAGES, scales);
+        cache.scales = plane;
+    }
+    return cache;
 }
 
 struct recipe {
@@ -181,6 +200,28 @@ void trial_keep(struct trial *t, struct tensor x)
 {
     const size_t count = (size_t)x.n_rows * x.width;
     widen_to_f32(add_result(t, count, false), read_back(t, x), x.type, count);
+}
+
+/* Which values are not finite is a result of its own. */
+void trial_keep_pages(struct trial *t, struct tensor cache, struct share rows)
+{
+    const size_t count = (size_t)rows.n * cache.width;
+    const void *stored = read_back(t, tensor_rows(cache, rows.first, rows.n));
+    float *values = add_result(t, count, false);
+    float *marks = add_result(t, count, false);
+    if (cache.scales) {
+        const uint16_t *scales = read_back(t, tensor_rows(*cache.scales, rows.first, rows.n));
+        for (size_t at = 0; at < count; at++)
+            values[at] = bf16_to_f32(scales[at / tensor_scale_run(cache)]) *
+                         (float)(cache.type == DTYPE_I8 ? ((const int8_t *)stored)[at]
+                                                        : ((const int16_t *)stored)[at]);
+    } else {
+        widen_to_f32(values, stored, cache.type, count);
+    }
+    for (size_t at = 0; at < count; at++) {
+        marks[at] = isnan(values[at]) ? 2.0F : isinf(values[at]) ? 1.0F : 0.0F;
+        values[at] = isfinite(values[at]) ? values[at] : 0;
+    }
 }
 
 void trial_keep_choices(struct trial *t, struct tensor indices, struct tensor weights, int n_things)

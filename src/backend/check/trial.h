@@ -26,8 +26,8 @@ struct tensor trial_integers(struct trial *t, int n_rows, int width,
                              const int32_t *values); /* which may be NULL */
 struct tensor trial_plan(struct trial *t, int n_rows, int width, const void *values);
 
-/* Of noise, in the device's type for caches. */
-struct tensor trial_pages(struct trial *t, int n_pages, int width);
+/* Of noise, which is the same in every type. So many values share a scale, if the type has scales. */
+struct tensor trial_pages(struct trial *t, enum dtype type, int n_pages, int width, int run);
 
 /* Matrices keep the size of their input. */
 const struct weight *trial_matrix(struct trial *t, struct weight shape);
@@ -37,7 +37,9 @@ const struct weight *trial_vector(struct trial *t, int n_rows, int width, float 
  * their positions and their slots need be given. */
 struct batch trial_batch(struct trial *t, const struct batch_sequence *sequences, int count, int n_pages);
 
-/* These wait. The last takes a row of indices below `n_things`, or -1, and an optional row of their weights.
+/* These wait. The second takes a whole cache, whose values need not be finite. The last takes a row of
+ * indices below `n_things`, or -1, and an optional row of their weights.
  */
 void trial_keep(struct trial *t, struct tensor x);
+void trial_keep_pages(struct trial *t, struct tensor cache, struct share rows);
 void trial_keep_choices(struct trial *t, struct tensor indices, struct tensor weights, int n_things);

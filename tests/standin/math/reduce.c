@@ -25,11 +25,6 @@ static struct tensor gathered(const struct reduction *a, bool at_back)
     return view;
 }
 
-static float larger(float a, float b)
-{
-    return a > b || isnan(a) ? a : b;
-}
-
 WIDE static float reduce_row(enum function function, const float *x, int64_t n)
 {
     float sum = 0, top = -INFINITY;
@@ -39,10 +34,15 @@ WIDE static float reduce_row(enum function function, const float *x, int64_t n)
             sum += x[i];
         return sum;
     }
-    for (int64_t i = 0; i < n; i++)
-        top = larger(top, x[i]);
-    if (function == LARGEST || isinf(top))
+    bool has_nan = false;
+    for (int64_t i = 0; i < n; i++) {
+        top = x[i] > top ? x[i] : top;
+        has_nan |= isnan(x[i]);
+    }
+    if (function == LARGEST) /* the vendor does not promise that it keeps a NaN */
         return top;
+    if (has_nan || isinf(top))
+        return has_nan ? NAN : top;
     double total = 0;
     for (int64_t i = 0; i < n; i++)
         total += expf(x[i] - top);

@@ -14,6 +14,7 @@ UNARY(aclnnSin);
 UNARY(aclnnCos);
 UNARY(aclnnNeg);
 UNARY(aclnnAbs);
+UNARY(aclnnRound);
 UNARY(aclnnSigmoid);
 UNARY(aclnnSilu);
 UNARY(aclnnRelu);
@@ -114,6 +115,9 @@ static void test_functions_of_one_tensor(void **state)
     GIVES(y, V(0.5403023F, 0.8775826F), aclnnCos, x);
     GIVES(y, V(1, -0.5F), aclnnNeg, x);
     GIVES(y, V(1, 0.5F), aclnnAbs, x);
+    GIVES(y, V(-2, 2), aclnnRound, floats(S(2), V(-1.5F, 2.5F)));
+    REFUSED("self is INT8", aclnnRound, blank(INT8, S(2)), blank(INT8, S(2)));
+    REFUSED("out is", aclnnRound, x, blank(BFLOAT16, S(2)));
     GIVES(y, V(0, 0.5F), aclnnRelu, x);
     GIVES(y, V(0.2689414F, 0.6224593F), aclnnSigmoid, x);
     GIVES(y, V(-0.2689414F, 0.3112297F), aclnnSilu, x);
@@ -217,6 +221,7 @@ static void test_reductions(void **state)
     GIVES(all, V(28), aclnnReduceSum, x, ints(NO_DIMS), true, INT64);
     GIVES(pair, V(0, 0), aclnnReduceSum, blank(FLOAT, S(2, 0)), ints(S(1)), false, FLOAT);
     GIVES(square, V(2, 3, 7, 6), aclnnAmax, x, ints(S(1)), false);
+    GIVES(pair, V(1, 2), aclnnAmax, floats(S(2, 2), V(NAN, 1, 2, NAN)), ints(S(1)), false);
     GIVES(square, V(1.3132617F, 3.3132617F, 7.3132617F, 5.3132617F), aclnnLogSumExp, x, ints(S(2)), false);
     GIVES(sums, V(0, 1, 2, 4, 7, 6, 12, 10), aclnnCumsum, x, 1, FLOAT);
     GIVES(places, V(1, 1, 0, 0), aclnnArgMax, x, 1, false);

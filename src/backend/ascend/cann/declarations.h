@@ -97,6 +97,7 @@
     X(Maximum, CT, CT, MT) \
     X(Clamp, CT, CS, CS, MT) \
     X(Abs, CT, MT) \
+    X(Round, CT, MT) \
     X(Exp, CT, MT) \
     X(Log, CT, MT) \
     X(Rsqrt, CT, MT) \

@@ -27,7 +27,7 @@ static bool prolog_fits(const struct npu_call *c, const struct mla_prolog_op *op
     return fuses(c, FUSE_PROLOG) && op->q_down && is_among(op->x.width, widths) &&
            is_among(op->q_down->n_outputs, (const int[]){1536, 2048, 0}) &&
            is_among(op->absorb->n_inputs, (const int[]){128, 192, 0}) && op->absorb->count <= MOST_HEADS &&
-           op->absorb->n_outputs == LATENT_WIDTH && planes_of(c, op->cache).count == 2 &&
+           op->absorb->n_outputs == LATENT_WIDTH && op->cache.width == LATENT_WIDTH + SHARED_WIDTH &&
            is_bf16(c, op->q_down) && is_bf16(c, op->q_up) && is_bf16(c, op->kv_down) &&
            is_bf16(c, op->absorb);
 }
@@ -57,7 +57,8 @@ static struct view rearranged(struct npu_call *c, const struct weight *w, bool i
     return wanted;
 }
 
-/* Its own write to the cache could not leave out the rows of other ranks, so it writes to plain rows. */
+/* Its own write to the cache could not leave out the rows of other ranks, nor quantise as we do. So it writes
+ * to plain rows. */
 bool fused_mla_prolog(struct npu_call *c, const struct mla_prolog_op *op)
 {
     if (!prolog_fits(c, op))

@@ -328,73 +328,54 @@ static void check(struct op *op, const struct call *c, unsigned weight_role)
         check_integers(op, a);
 }
 
-EXPORT int aclnnGroupedMatmulV5GetWorkspaceSize(
-    const struct tensor_list *x, const struct tensor_list *weight, const struct tensor_list *bias,
-    const struct tensor_list *scale, const struct tensor_list *offset, const struct tensor_list *weight_scale,
-    const struct tensor_list *weight_offset, const struct tensor_list *x_scale, const struct tensor *groups,
-    const struct tensor_list *activation_input, const struct tensor_list *activation_scale,
-    const struct tensor_list *activation_offset, int64_t split, int64_t group_type, int64_t list_type,
-    int64_t activation, const struct int_array *tuning, const struct tensor_list *out,
-    const struct tensor_list *activation_out, const struct tensor_list *scale_out, PHASE_ONE_RESULTS)
+/* The two operators' parameters differ only in one that lies between these lists. */
+#define INPUT_PARAMETERS                                                                                   \
+    const struct tensor_list *x, const struct tensor_list *weight, const struct tensor_list *bias,         \
+        const struct tensor_list *scale, const struct tensor_list *offset,                                 \
+        const struct tensor_list *weight_scale, const struct tensor_list *weight_offset,                   \
+        const struct tensor_list *x_scale, const struct tensor *groups,                                    \
+        const struct tensor_list *activation_input, const struct tensor_list *activation_scale,            \
+        const struct tensor_list *activation_offset, int64_t split, int64_t group_type, int64_t list_type, \
+        int64_t activation, const struct int_array *tuning
+#define OUTPUT_PARAMETERS                                                    \
+    const struct tensor_list *out, const struct tensor_list *activation_out, \
+        const struct tensor_list *scale_out
+#define THE_CALL                       \
+    (&(struct call){x,                 \
+                    weight,            \
+                    bias,              \
+                    scale,             \
+                    offset,            \
+                    weight_scale,      \
+                    weight_offset,     \
+                    x_scale,           \
+                    groups,            \
+                    activation_input,  \
+                    activation_scale,  \
+                    activation_offset, \
+                    split,             \
+                    group_type,        \
+                    list_type,         \
+                    activation,        \
+                    tuning,            \
+                    out,               \
+                    activation_out,    \
+                    scale_out})
+
+EXPORT int aclnnGroupedMatmulV5GetWorkspaceSize(INPUT_PARAMETERS, OUTPUT_PARAMETERS, PHASE_ONE_RESULTS)
 {
     struct op *op = op_begin("aclnnGroupedMatmulV5", run, sizeof(struct product));
-    struct call c = {x,
-                     weight,
-                     bias,
-                     scale,
-                     offset,
-                     weight_scale,
-                     weight_offset,
-                     x_scale,
-                     groups,
-                     activation_input,
-                     activation_scale,
-                     activation_offset,
-                     split,
-                     group_type,
-                     list_type,
-                     activation,
-                     tuning,
-                     out,
-                     activation_out,
-                     scale_out};
-    check(op, &c, standin_chip() == CHIP_950 ? 0 : MAY_BE_NZ);
+    check(op, THE_CALL, standin_chip() == CHIP_950 ? 0 : MAY_BE_NZ);
     return op_finish(op, workspace_size, executor);
 }
 PHASE_TWO(aclnnGroupedMatmulV5)
 
-EXPORT int aclnnGroupedMatmulWeightNzGetWorkspaceSize(
-    const struct tensor_list *x, const struct tensor_list *weight, const struct tensor_list *bias,
-    const struct tensor_list *scale, const struct tensor_list *offset, const struct tensor_list *weight_scale,
-    const struct tensor_list *weight_offset, const struct tensor_list *x_scale, const struct tensor *groups,
-    const struct tensor_list *activation_input, const struct tensor_list *activation_scale,
-    const struct tensor_list *activation_offset, int64_t split, int64_t group_type, int64_t list_type,
-    int64_t activation, const struct int_array *tuning, int64_t span, const struct tensor_list *out,
-    const struct tensor_list *activation_out, const struct tensor_list *scale_out, PHASE_ONE_RESULTS)
+EXPORT int aclnnGroupedMatmulWeightNzGetWorkspaceSize(INPUT_PARAMETERS, int64_t span, OUTPUT_PARAMETERS,
+                                                      PHASE_ONE_RESULTS)
 {
     struct op *op = op_begin("aclnnGroupedMatmulWeightNz", run, sizeof(struct product));
     const struct product *a = op_arguments(op);
-    struct call c = {x,
-                     weight,
-                     bias,
-                     scale,
-                     offset,
-                     weight_scale,
-                     weight_offset,
-                     x_scale,
-                     groups,
-                     activation_input,
-                     activation_scale,
-                     activation_offset,
-                     split,
-                     group_type,
-                     list_type,
-                     activation,
-                     tuning,
-                     out,
-                     activation_out,
-                     scale_out};
-    check(op, &c, MUST_BE_NZ);
+    check(op, THE_CALL, MUST_BE_NZ);
     op_require(op, span == 0 || span == a->span, "quantGroupSize is %" PRId64 ", which does not fit weight",
                span);
     return op_finish(op, workspace_size, executor);
