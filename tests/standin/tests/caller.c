@@ -8,7 +8,7 @@ Executor executor;
 
 static int open_id = -1;
 static struct made {
-    enum { MEMORY, TENSOR, SCALAR, INTS } kind;
+    enum { HOST, MEMORY, TENSOR, LISTED_TENSOR, LIST, SCALAR, INTS } kind;
     void *handle, *address;
     int type;
     struct shape shape;
@@ -19,9 +19,9 @@ static size_t n_made;
 void check_code(int code, int wanted, const char *part, const char *file, int line)
 {
     const char *message = code ? aclGetRecentErrMsg() : NULL;
-    if (code != wanted || (part && (!message || !strstr(message, part))))
-        fail_msg("%s:%d: got %d (%s), wanted %d (%s)", file, line, code, message ? message : "", wanted,
-                 part ? part : "");
+    message = message ? message : "";
+    if (code != wanted || (part && !strstr(message, part)))
+        fail_msg("%s:%d: got %d (%s), wanted %d (%s)", file, line, code, message, wanted, part ? part : "");
 }
 
 void expect_message(const char *part)
@@ -62,13 +62,17 @@ int stop(void **state)
         aclrtDestroyStreamForce(stream);
         for (; n_made; n_made--) {
             const struct made *m = &made[n_made - 1];
-            if (m->kind == MEMORY)
+            if (m->kind == HOST)
+                free(m->handle);
+            else if (m->kind == MEMORY)
                 aclrtFree(m->handle);
             else if (m->kind == TENSOR)
                 aclDestroyTensor(m->handle);
             else if (m->kind == SCALAR)
                 aclDestroyScalar(m->handle);
-            else
+            else if (m->kind == LIST)
+                aclDestroyTensorList(m->handle);
+            else if (m->kind == INTS)
                 aclDestroyIntArray(m->handle);
         }
         aclrtResetDevice(open_id);
@@ -88,7 +92,7 @@ static void *note(struct made m)
     return m.handle;
 }
 
-static const struct made *find(Tensor tensor)
+static struct made *find(Tensor tensor)
 {
     size_t i = n_made - 1;
     while (i && made[i].handle != tensor)
@@ -96,7 +100,7 @@ static const struct made *find(Tensor tensor)
     return &made[i];
 }
 
-static int64_t count_of(struct shape shape)
+int64_t count_of(struct shape shape)
 {
     int64_t n = 1;
     for (size_t i = 0; i < shape.rank; i++)
@@ -104,13 +108,18 @@ static int64_t count_of(struct shape shape)
     return n;
 }
 
-static int bits_of(int type)
+int bits_of(int type)
 {
     if (type == INT4 || type >= E2M1)
         return 4;
     if (type == FLOAT16 || type == BFLOAT16)
         return 16;
-    return type == FLOAT || type == INT32 ? 32 : type == INT64 || type == DOUBLE ? 64 : 8;
+    return type == FLOAT || type == INT32 ? 32 : type == INT64 || type == UINT64 || type == DOUBLE ? 64 : 8;
+}
+
+void *host_bytes(size_t size)
+{
+    return note((struct made){HOST, .handle = calloc(size + 1, 1)});
 }
 
 void *device_bytes(size_t size, const void *contents)
@@ -151,6 +160,7 @@ Tensor filled(int type, struct shape shape, struct values values)
 Tensor view(Tensor base, struct shape shape, struct shape strides, int64_t offset)
 {
     struct made m = *find(base);
+    m.kind = TENSOR;
     m.shape = shape;
     m.handle = aclCreateTensor(shape.dims, shape.rank, m.type, strides.dims, offset, FORMAT_ND, &m.n_stored,
                                1, m.address);
@@ -168,6 +178,23 @@ Tensor tiled(int type, struct shape shape, struct shape strides, int format, str
 void *address_of(Tensor tensor)
 {
     return find(tensor)->address;
+}
+
+int type_of(Tensor tensor)
+{
+    return find(tensor)->type;
+}
+
+int64_t n_stored(Tensor tensor)
+{
+    return find(tensor)->n_stored;
+}
+
+List list_of(size_t n, const Tensor *items)
+{
+    for (size_t i = 0; i < n; i++)
+        find(items[i])->kind = LISTED_TENSOR;
+    return note((struct made){LIST, .handle = aclCreateTensorList(items, n)});
 }
 
 Scalar real(double value)

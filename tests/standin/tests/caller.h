@@ -41,6 +41,7 @@ void start(const char *variables);
 int stop(void **state);
 #define TEST(function) cmocka_unit_test_teardown(function, stop)
 
+void *host_bytes(size_t size);                         /* zeros */
 void *device_bytes(size_t size, const void *contents); /* contents may be NULL */
 Tensor raw(int type, struct shape shape, const void *contents);
 Tensor blank(int type, struct shape shape);
@@ -50,6 +51,11 @@ Tensor view(Tensor base, struct shape shape, struct shape strides, int64_t offse
 Tensor tiled(int type, struct shape shape, struct shape strides, int format, struct shape storage,
              void *address);
 void *address_of(Tensor tensor);
+int type_of(Tensor tensor);
+int64_t n_stored(Tensor tensor); /* the elements of all its storage */
+int64_t count_of(struct shape shape);
+int bits_of(int type);
+List list_of(size_t n, const Tensor *items); /* it takes them over, so each may be in one only */
 Scalar real(double value);
 Scalar whole(int64_t value);
 Ints ints(struct shape values);

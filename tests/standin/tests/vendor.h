@@ -15,9 +15,9 @@ typedef struct {
     char internal[4108];
 } HcclRootInfo;
 
-enum { FLOAT, FLOAT16, INT8, INT32, UINT8, INT64 = 9, DOUBLE = 11, BOOLEAN, BFLOAT16 = 27, INT4 = 29 };
+enum { FLOAT, FLOAT16, INT8, INT32, UINT8, INT64 = 9, UINT64, DOUBLE, BOOLEAN, BFLOAT16 = 27, INT4 = 29 };
 enum { E5M2 = 35, E4M3, E8M0, E2M1 = 40, E1M2 };
-enum { FORMAT_ND = 2, FORMAT_NZ = 29 };
+enum { FORMAT_ND = 2, FORMAT_NZ = 29, FORMAT_NZ_16 = 50, FORMAT_NZ_32 };
 enum { TO_DEVICE = 1, TO_HOST, ON_DEVICE };
 
 int aclInit(const char *config);

@@ -1,38 +1,39 @@
 /* The indexer, sparse and dense attention, and the merging of parts. */
 #include "harness.h"
 
-OPERATOR(LightningIndexer, T, T, T, T, T, T, const char *, const char *, i64, i64, i64, i64, bool, T, T);
-OPERATOR(SparseFlashAttention, T, T, T, T, T, T, T, T, T, double, i64, const char *, const char *, i64, i64,
-         i64, i64, bool, T, T, T);
-OPERATOR(AttentionUpdate, TL, TL, i64, T, T);
-OPERATOR(FlashAttentionVarLenScore, T, T, T, T, T, T, T, IA, IA, IA, double, double, i64, i64, i64,
-         const char *, i64, i64, T, T, T, T);
+OPERATOR(aclnnLightningIndexer, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, const char *, const char *,
+         i64, i64, i64, i64, bool, Tensor, Tensor);
+OPERATOR(aclnnSparseFlashAttention, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor,
+         double, i64, const char *, const char *, i64, i64, i64, i64, bool, Tensor, Tensor, Tensor);
+OPERATOR(aclnnAttentionUpdate, List, List, i64, Tensor, Tensor);
+OPERATOR(aclnnFlashAttentionVarLenScore, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Ints, Ints,
+         Ints, double, double, i64, i64, i64, const char *, i64, i64, Tensor, Tensor, Tensor, Tensor);
 
 /* Two sequences: 3 queries at the end of 2 keys, and 2 at the end of 20. Paged, the first has page 1 of 3,
  * and the second pages 2 and 0. */
 static const i64 N = 5, HEADS = 8, COUNT = 6, ROWS = 48, VISIBLE[] = {0, 1, 2, 19, 20};
 
 struct sparse {
-    T query, key, query_lengths, key_lengths, table, indices;
+    Tensor query, key, query_lengths, key_lengths, table, indices;
     const char *key_layout;
     i64 count, mode;
-    T weights, values;                              /* of the indexer */
-    T value, query_extra, key_extra, out, max, sum; /* of attention */
+    Tensor weights, values;                              /* of the indexer */
+    Tensor value, query_extra, key_extra, out, max, sum; /* of attention */
 };
 
-static T keys(bool paged, i64 width)
+static Tensor keys(bool paged, i64 width)
 {
-    return noise(BF16, paged ? SHAPE(3, 16, 1, width) : SHAPE(ROWS, 1, width));
+    return noise(BFLOAT16, paged ? S(3, 16, 1, width) : S(ROWS, 1, width));
 }
 
 static struct sparse make_sparse(bool paged, i64 width)
 {
     return (struct sparse){
-        .query = noise(BF16, SHAPE(N, HEADS, width)),
+        .query = noise(BFLOAT16, S(N, HEADS, width)),
         .key = keys(paged, width),
-        .query_lengths = tensor(I32, SHAPE(2), VALUES(3, 5)),
-        .key_lengths = tensor(I32, SHAPE(2), VALUES(2, paged ? 20 : 22)),
-        .table = paged ? tensor(I32, SHAPE(2, 2), VALUES(1, -7, 2, 0)) : NULL,
+        .query_lengths = tensor(INT32, S(2), VALUES(3, 5)),
+        .key_lengths = tensor(INT32, S(2), VALUES(2, paged ? 20 : 22)),
+        .table = paged ? tensor(INT32, S(2, 2), VALUES(1, -7, 2, 0)) : NULL,
         .key_layout = paged ? "PA_BSND" : "TND",
         .count = COUNT,
         .mode = 3,
@@ -48,16 +49,16 @@ static i64 row_of(bool paged, i64 query, i64 position)
 
 static int indexer(struct sparse c)
 {
-    return CALL(LightningIndexer, c.query, c.key, c.weights, c.query_lengths, c.key_lengths, c.table, "TND",
-                c.key_layout, c.count, c.mode, INT64_MAX, INT64_MAX, c.values, c.indices, c.values);
+    return CALL(aclnnLightningIndexer, c.query, c.key, c.weights, c.query_lengths, c.key_lengths, c.table,
+                "TND", c.key_layout, c.count, c.mode, INT64_MAX, INT64_MAX, c.values, c.indices, c.values);
 }
 
 static struct sparse make_indexer(bool paged)
 {
     struct sparse c = make_sparse(paged, 128);
-    c.weights = noise(BF16, SHAPE(N, HEADS));
-    c.indices = blank(I32, SHAPE(N, 1, COUNT));
-    c.values = paged ? NULL : blank(BF16, SHAPE(N, 1, COUNT));
+    c.weights = noise(BFLOAT16, S(N, HEADS));
+    c.indices = blank(INT32, S(N, 1, COUNT));
+    c.values = paged ? NULL : blank(BFLOAT16, S(N, 1, COUNT));
     return c;
 }
 
@@ -85,71 +86,70 @@ static bool chose_best(struct sparse c, i64 t)
     return ranks_seen == (1 << n) - 1;
 }
 
-TEST(indexer_chooses_the_best)
+DEFINE_TEST(indexer_chooses_the_best)
 {
     for (int paged = 0; paged < 2; paged++) {
         struct sparse c = make_indexer(paged);
-        WORKS(indexer(c));
+        OK(indexer(c));
         for (i64 t = 0; t < N; t++)
             assert_true(chose_best(c, t));
     }
-    restart_with("ASCEND_STANDIN_SKEW", "aclnnLightningIndexer");
+    start_chip(0, "ASCEND_STANDIN_SKEW=aclnnLightningIndexer");
     struct sparse c = make_indexer(true);
-    WORKS(indexer(c));
+    OK(indexer(c));
     assert_false(chose_best(c, 2));
     assert_false(chose_best(c, 4));
 }
 
-TEST(indexer_refusals)
+DEFINE_TEST(indexer_refusals)
 {
     struct sparse c = make_indexer(true), spaced = c, few_heads = c;
-    FAILS_WITH(indexer, c, values = blank(BF16, SHAPE(N, 1, COUNT)), TILING, "returnValues");
+    FAILS_WITH(indexer, c, values = blank(BFLOAT16, S(N, 1, COUNT)), TILING, "returnValues");
     FAILS_WITH(indexer, c, count = 2049, TILING, "sparseCount");
-    FAILS_WITH(indexer, c, key = noise(BF16, SHAPE(6, 8, 1, 128)), TILING, "page size");
+    FAILS_WITH(indexer, c, key = noise(BFLOAT16, S(6, 8, 1, 128)), TILING, "page size");
     FAILS_WITH(indexer, c, table = NULL, TILING, "blockTable");
-    FAILS_WITH(indexer, c, key_lengths = tensor(I32, SHAPE(2), VALUES(17, 20)), EXCEPTION,
-               "blockTable has -7");
-    FAILS_WITH(indexer, c, key_lengths = tensor(I32, SHAPE(2), VALUES(2, 33)), EXCEPTION,
+    FAILS_WITH(indexer, c, key_lengths = tensor(INT32, S(2), VALUES(17, 20)), BAD_INDEX, "blockTable has -7");
+    FAILS_WITH(indexer, c, key_lengths = tensor(INT32, S(2), VALUES(2, 33)), BAD_INDEX,
                "actualSeqLengthsKey");
-    FAILS_WITH(indexer, c, query_lengths = tensor(I32, SHAPE(2), VALUES(3, 2)), EXCEPTION, "running sums");
-    spaced.key = view(noise(BF16, SHAPE(3, 4096)), 0, SHAPE(3, 16, 1, 128), SHAPE(4096, 128, 128, 1));
-    few_heads.query = noise(BF16, SHAPE(N, 4, 128));
-    few_heads.weights = noise(BF16, SHAPE(N, 4));
-    if (chip == A950) {
-        WORKS(indexer(spaced));
+    FAILS_WITH(indexer, c, query_lengths = tensor(INT32, S(2), VALUES(3, 2)), BAD_INDEX, "running sums");
+    spaced.key = view(noise(BFLOAT16, S(3, 4096)), S(3, 16, 1, 128), S(4096, 128, 128, 1), 0);
+    few_heads.query = noise(BFLOAT16, S(N, 4, 128));
+    few_heads.weights = noise(BFLOAT16, S(N, 4));
+    if (chip == CHIP_950) {
+        OK(indexer(spaced));
         FAILS(indexer(few_heads), TILING, "heads");
-        FAILS_WITH(indexer, c, weights = noise(F32, SHAPE(N, HEADS)), INVALID, "weights");
+        FAILS_WITH(indexer, c, weights = noise(FLOAT, S(N, HEADS)), INVALID, "weights");
     } else {
         FAILS(indexer(spaced), TILING, "key is not contiguous");
-        WORKS(indexer(few_heads));
+        OK(indexer(few_heads));
     }
 }
 
 static int attention(struct sparse c)
 {
-    return CALL(SparseFlashAttention, c.query, c.key, c.value, c.indices, c.table, c.query_lengths,
+    return CALL(aclnnSparseFlashAttention, c.query, c.key, c.value, c.indices, c.table, c.query_lengths,
                 c.key_lengths, c.query_extra, c.key_extra, 0.2, 1, "TND", c.key_layout, c.mode, INT64_MAX,
                 INT64_MAX, 2, c.max, c.out, c.max, c.sum);
 }
 
 /* The last query's row is the caller's. The second has an entry beyond what it reads. */
-static T choices(struct shape last)
+static Tensor choices(struct shape last)
 {
     double values[] = {-1, -1, -1, 0, 9, -1, 1, 0, -1, 18, 1, 16, last.dims[0], last.dims[1], last.dims[2]};
-    return tensor(I32, SHAPE(N, 1, 3), values);
+    return tensor(INT32, S(N, 1, 3), values);
 }
 
 static struct sparse make_attention(bool paged, i64 heads)
 {
     struct sparse c = make_sparse(paged, 512);
     c.value = c.key;
-    c.query = noise(BF16, SHAPE(N, heads, 512));
-    c.query_extra = noise(BF16, SHAPE(N, heads, 64));
+    c.query = noise(BFLOAT16, S(N, heads, 512));
+    c.query_extra = noise(BFLOAT16, S(N, heads, 64));
     c.key_extra = keys(paged, 64);
-    c.indices = choices(SHAPE(19, 4, -1));
-    c.out = blank(BF16, SHAPE(N, heads, 512));
-    c.max = paged ? NULL : blank(F32, SHAPE(1, N, heads));
-    c.sum = paged ? NULL : blank(F32, SHAPE(1, N, heads));
+    c.indices = choices(S(19, 4, -1));
+    c.out = blank(BFLOAT16, S(N, heads, 512));
+    c.max = paged ? NULL : blank(FLOAT, S(1, N, heads));
+    c.sum = paged ? NULL : blank(FLOAT, S(1, N, heads));
     return c;
 }
 
@@ -181,83 +181,84 @@ static void check_attention(struct sparse c)
     }
 }
 
-TEST(sparse_attention)
+DEFINE_TEST(sparse_attention)
 {
     for (int paged = 0; paged < 2; paged++) {
         struct sparse c = make_attention(paged, HEADS);
-        WORKS(attention(c));
+        OK(attention(c));
         check_attention(c);
-        c.indices = choices(SHAPE(-1, -1, -1));
-        WORKS(attention(c));
+        c.indices = choices(S(-1, -1, -1));
+        OK(attention(c));
         assert_true(isnan(read_all(c.out)[4 * HEADS * 512]));
     }
 }
 
-TEST(sparse_attention_refusals)
+DEFINE_TEST(sparse_attention_refusals)
 {
     struct sparse c = make_attention(true, HEADS), with_statistics = c, joined = c;
-    FAILS_WITH(attention, c, indices = choices(SHAPE(3, -1, 4)), EXCEPTION, "-1 before");
-    FAILS_WITH(attention, c, indices = choices(SHAPE(3, 20, 4)), EXCEPTION, "sees 20 keys");
+    FAILS_WITH(attention, c, indices = choices(S(3, -1, 4)), BAD_INDEX, "-1 before");
+    FAILS_WITH(attention, c, indices = choices(S(3, 20, 4)), BAD_INDEX, "sees 20 keys");
     FAILS_WITH(attention, c, value = keys(true, 512), TILING, "value");
-    FAILS_WITH(attention, c, key_extra = NULL, IS_NULL, "keyRope");
+    FAILS_WITH(attention, c, key_extra = NULL, NULL_POINTER, "keyRope");
     FAILS_WITH(attention, c, mode = 1, TILING, "sparseMode");
-    with_statistics.max = blank(F32, SHAPE(1, N, HEADS));
-    with_statistics.sum = blank(F32, SHAPE(1, N, HEADS));
+    with_statistics.max = blank(FLOAT, S(1, N, HEADS));
+    with_statistics.sum = blank(FLOAT, S(1, N, HEADS));
     FAILS(attention(with_statistics), TILING, "returnSoftmaxLse");
-    joined.key = joined.value = view(keys(true, 576), 0, SHAPE(3, 16, 1, 512), SHAPE(9216, 576, 576, 1));
+    joined.key = joined.value = view(keys(true, 576), S(3, 16, 1, 512), S(9216, 576, 576, 1), 0);
     FAILS(attention(joined), TILING, "key");
-    joined.key = joined.value = view(joined.key, 0, SHAPE(3, 16, 1, 512), SHAPE(9216, 512, 512, 1));
-    FAILS(attention(joined), TILING, chip == A950 ? "rows apart" : "not contiguous");
-    if (chip == A950)
-        WORKS(attention(make_attention(true, 3)));
+    joined.key = joined.value = view(joined.key, S(3, 16, 1, 512), S(9216, 512, 512, 1), 0);
+    FAILS(attention(joined), TILING, chip == CHIP_950 ? "rows apart" : "not contiguous");
+    if (chip == CHIP_950)
+        OK(attention(make_attention(true, 3)));
     else
         FAILS(attention(make_attention(true, 3)), TILING, "heads");
 }
 
-TEST(attention_update)
+DEFINE_TEST(attention_update)
 {
-    T lses[] = {tensor(F32, SHAPE(2), VALUES(100, -INFINITY)), tensor(F32, SHAPE(2), VALUES(101, 3))};
-    T parts[] = {noise(F32, SHAPE(2, 8)), noise(F32, SHAPE(2, 8))}, out = blank(F32, SHAPE(2, 8)),
-      lse = blank(F32, SHAPE(2));
+    Tensor lses[] = {tensor(FLOAT, S(2), VALUES(100, -INFINITY)), tensor(FLOAT, S(2), VALUES(101, 3))};
+    Tensor parts[] = {noise(FLOAT, S(2, 8)), noise(FLOAT, S(2, 8))}, out = blank(FLOAT, S(2, 8)),
+           lse = blank(FLOAT, S(2));
     double *first = read_all(parts[0]), *wanted = read_all(parts[1]);
     for (int i = 0; i < 8; i++)
         wanted[i] = (first[i] + exp(1) * wanted[i]) / (1 + exp(1));
-    TL lse_list = list_of(2, lses), part_list = list_of(2, parts);
-    WORKS(CALL(AttentionUpdate, lse_list, part_list, 1, out, lse));
+    List lse_list = list_of(2, lses), part_list = list_of(2, parts);
+    OK(CALL(aclnnAttentionUpdate, lse_list, part_list, 1, out, lse));
     HOLDS(out, wanted, F32_ERROR);
     HOLDS(lse, VALUES(100 + log(1 + exp(1)), 3), F32_ERROR);
-    FAILS(CALL(AttentionUpdate, lse_list, part_list, 0, out, lse), INVALID, "lseOut");
-    FAILS(CALL(AttentionUpdate, lse_list, part_list, 0, blank(BF16, SHAPE(2, 8)), NULL), INVALID, "type");
-    T many_lses[17], many_parts[17];
+    FAILS(CALL(aclnnAttentionUpdate, lse_list, part_list, 0, out, lse), INVALID, "lseOut");
+    FAILS(CALL(aclnnAttentionUpdate, lse_list, part_list, 0, blank(BFLOAT16, S(2, 8)), NULL), INVALID,
+          "type");
+    Tensor many_lses[17], many_parts[17];
     for (int i = 0; i < 17; i++) {
-        many_lses[i] = noise(F32, SHAPE(2));
-        many_parts[i] = noise(F32, SHAPE(2, 8));
+        many_lses[i] = noise(FLOAT, S(2));
+        many_parts[i] = noise(FLOAT, S(2, 8));
     }
-    FAILS(CALL(AttentionUpdate, list_of(17, many_lses), list_of(17, many_parts), 0, out, NULL),
-          chip == A950 ? INVALID : 0, "");
+    FAILS(CALL(aclnnAttentionUpdate, list_of(17, many_lses), list_of(17, many_parts), 0, out, NULL),
+          chip == CHIP_950 ? INVALID : 0, "");
 }
 
 struct dense {
-    T q, k, v, max, out;
-    IA ends;
+    Tensor q, k, v, max, out;
+    Ints ends;
     i64 heads;
 };
 
 static int dense_attention(struct dense c)
 {
-    return CALL(FlashAttentionVarLenScore, c.q, c.k, c.v, NULL, NULL, NULL, NULL, NULL, c.ends, c.ends, 0.7,
-                1, 0, 0, c.heads, "TND", 0, 0, c.max, blank(F32, SHAPE(75, 4, 8)), NULL, c.out);
+    return CALL(aclnnFlashAttentionVarLenScore, c.q, c.k, c.v, NULL, NULL, NULL, NULL, NULL, c.ends, c.ends,
+                0.7, 1, 0, 0, c.heads, "TND", 0, 0, c.max, blank(FLOAT, S(75, 4, 8)), NULL, c.out);
 }
 
-TEST(dense_attention_with_shared_keys)
+DEFINE_TEST(dense_attention_with_shared_keys)
 {
     const i64 n = 75, d = 12;
-    struct dense c = {noise(F32, SHAPE(n, 4, d)),
-                      noise(F32, SHAPE(n, 2, d)),
-                      noise(F32, SHAPE(n, 2, d)),
-                      blank(F32, SHAPE(n, 4, 8)),
-                      blank(F32, SHAPE(n, 4, d)),
-                      host_ints(SHAPE(5, 5, n)),
+    struct dense c = {noise(FLOAT, S(n, 4, d)),
+                      noise(FLOAT, S(n, 2, d)),
+                      noise(FLOAT, S(n, 2, d)),
+                      blank(FLOAT, S(n, 4, 8)),
+                      blank(FLOAT, S(n, 4, d)),
+                      ints(S(5, 5, n)),
                       4};
     double *q = read_all(c.q), *k = read_all(c.k), *v = read_all(c.v), *out = zeros(n * 4 * d);
     for (i64 row = 0; row < n * 4; row++) {
@@ -272,11 +273,11 @@ TEST(dense_attention_with_shared_keys)
         for (i64 i = 0; i < d; i++)
             out[row * d + i] /= sum;
     }
-    WORKS(dense_attention(c));
+    OK(dense_attention(c));
     HOLDS(c.out, out, F32_ERROR);
-    FAILS_WITH(dense_attention, c, ends = host_ints(SHAPE(5, 70)), INVALID, "actualSeqQLen");
+    FAILS_WITH(dense_attention, c, ends = ints(S(5, 70)), INVALID, "actualSeqQLen");
     FAILS_WITH(dense_attention, c, heads = 2, INVALID, "query");
-    FAILS_WITH(dense_attention, c, max = NULL, IS_NULL, "softmaxMaxOut");
+    FAILS_WITH(dense_attention, c, max = NULL, NULL_POINTER, "softmaxMaxOut");
 }
 
 ON_EACH_CHIP(CASE(indexer_chooses_the_best), CASE(indexer_refusals), CASE(sparse_attention),

@@ -1,13 +1,15 @@
 /* The MLA prolog, at the smallest sizes that it takes. */
 #include "harness.h"
 
-OPERATOR(MlaPrologV4WeightNz, T, T, T, T, T, T, T, T, T, T, T, T, T, T, T, T, T, T, T, T, T, double, double,
-         const char *, i64, i64, i64, i64, i64, i64, double, double, bool, T, T, T, T, T);
+OPERATOR(aclnnMlaPrologV4WeightNz, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor,
+         Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor,
+         double, double, const char *, i64, i64, i64, i64, i64, i64, double, double, bool, Tensor, Tensor,
+         Tensor, Tensor, Tensor);
 
 static const i64 N = 3, HIDDEN = 1024, RANK = 1536, HEADS = 3, D = 128, LATENT = 512, EXTRA = 64;
 
 struct prolog {
-    T x, down_q, up_q, up_k, down_kv, gamma_q, gamma_kv, latents, extras, rows, query, query_extra,
+    Tensor x, down_q, up_q, up_k, down_kv, gamma_q, gamma_kv, latents, extras, rows, query, query_extra,
         query_norm;
     const char *cache_mode;
     i64 quant_mode, joined;
@@ -15,19 +17,19 @@ struct prolog {
 
 static int prolog(struct prolog c)
 {
-    return CALL(MlaPrologV4WeightNz, c.x, c.down_q, c.up_q, c.up_k, c.down_kv, c.gamma_q, c.gamma_kv, NULL,
-                NULL, c.latents, c.extras, c.rows, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 20,
-                40, c.cache_mode, c.quant_mode, 0, 0, c.joined, 0, 128, 1.5, 0.5, false, c.query,
+    return CALL(aclnnMlaPrologV4WeightNz, c.x, c.down_q, c.up_q, c.up_k, c.down_kv, c.gamma_q, c.gamma_kv,
+                NULL, NULL, c.latents, c.extras, c.rows, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
+                20, 40, c.cache_mode, c.quant_mode, 0, 0, c.joined, 0, 128, 1.5, 0.5, false, c.query,
                 c.query_extra, NULL, c.query_norm, NULL);
 }
 
-static T tiled_noise(i64 k, i64 n)
+static Tensor tiled_noise(i64 k, i64 n)
 {
-    return describe(noise(BF16, SHAPE(k * n)), 0, SHAPE(k, n), SHAPE(n, 1), NZ,
-                    SHAPE(n / 16, k / 16, 16, 16));
+    return tiled(BFLOAT16, S(k, n), S(n, 1), FORMAT_NZ, S(n / 16, k / 16, 16, 16),
+                 address_of(noise(BFLOAT16, S(k * n))));
 }
 
-static double *times_tiled(const double *x, T weight, i64 k, i64 n)
+static double *times_tiled(const double *x, Tensor weight, i64 k, i64 n)
 {
     double *w = read_all(weight), *y = zeros(N * n);
     for (i64 at = 0; at < N * n; at++)
@@ -36,7 +38,7 @@ static double *times_tiled(const double *x, T weight, i64 k, i64 n)
     return y;
 }
 
-static void normalise(double *x, i64 step, T gamma, i64 n, double epsilon, double scale)
+static void normalise(double *x, i64 step, Tensor gamma, i64 n, double epsilon, double scale)
 {
     const double *g = read_all(gamma);
     for (i64 t = 0; t < N; t++, x += step) {
@@ -65,7 +67,7 @@ static void check_queries(struct prolog c)
 static void check_caches(struct prolog c, const i64 *rows)
 {
     double *kv = times_tiled(read_all(c.x), c.down_kv, HIDDEN, LATENT + EXTRA);
-    double *latents = nans(record_of(c.latents)->n), *extras = nans(record_of(c.extras)->n);
+    double *latents = nans(n_stored(c.latents)), *extras = nans(n_stored(c.extras));
     normalise(kv, LATENT + EXTRA, c.gamma_kv, LATENT, 40, 0.5);
     for (i64 t = 0; t < N; t++, kv += LATENT + EXTRA) {
         memcpy(latents + rows[t] * LATENT, kv, LATENT * sizeof *kv);
@@ -76,49 +78,49 @@ static void check_caches(struct prolog c, const i64 *rows)
 }
 
 /* Two pages of 16 rows, 20 rows apart. */
-static T pages(i64 width)
+static Tensor pages(i64 width)
 {
-    return view(blank(BF16, SHAPE(40, width)), 0, SHAPE(2, 16, 1, width), SHAPE(20 * width, width, width, 1));
+    return view(blank(BFLOAT16, S(40, width)), S(2, 16, 1, width), S(20 * width, width, width, 1), 0);
 }
 
-TEST(mla_prolog)
+DEFINE_TEST(mla_prolog)
 {
     struct prolog c = {
-        .x = noise(BF16, SHAPE(N, HIDDEN)),
+        .x = noise(BFLOAT16, S(N, HIDDEN)),
         .down_q = tiled_noise(HIDDEN, RANK),
         .up_q = tiled_noise(RANK, HEADS * (D + EXTRA)),
-        .up_k = noise(BF16, SHAPE(HEADS, D, LATENT)),
+        .up_k = noise(BFLOAT16, S(HEADS, D, LATENT)),
         .down_kv = tiled_noise(HIDDEN, LATENT + EXTRA),
-        .gamma_q = noise(BF16, SHAPE(RANK)),
-        .gamma_kv = noise(BF16, SHAPE(LATENT)),
+        .gamma_q = noise(BFLOAT16, S(RANK)),
+        .gamma_kv = noise(BFLOAT16, S(LATENT)),
         .latents = pages(LATENT),
         .extras = pages(EXTRA),
-        .rows = tensor(I64, SHAPE(N), VALUES(17, 3, 31)),
-        .query = blank(BF16, SHAPE(N, HEADS, LATENT)),
-        .query_extra = blank(BF16, SHAPE(N, HEADS, EXTRA)),
-        .query_norm = blank(BF16, SHAPE(N, RANK)),
+        .rows = tensor(INT64, S(N), VALUES(17, 3, 31)),
+        .query = blank(BFLOAT16, S(N, HEADS, LATENT)),
+        .query_extra = blank(BFLOAT16, S(N, HEADS, EXTRA)),
+        .query_norm = blank(BFLOAT16, S(N, RANK)),
         .cache_mode = "PA_BSND",
     };
-    WORKS(prolog(c));
+    OK(prolog(c));
     check_queries(c);
     check_caches(c, (i64[]){21, 3, 35});
 
-    FAILS_WITH(prolog, c, x = noise(BF16, SHAPE(N, 512)), TILING, "tokenX");
-    FAILS_WITH(prolog, c, down_q = reshaped(c.down_q, SHAPE(HIDDEN, RANK)), INVALID, "weightDq");
-    FAILS_WITH(prolog, c, rows = tensor(I32, SHAPE(N), VALUES(0, 1, 2)), INVALID, "cacheIndex");
-    FAILS_WITH(prolog, c, rows = tensor(I64, SHAPE(N), VALUES(0, -1, 2)), EXCEPTION, "cacheIndex");
-    FAILS_WITH(prolog, c, rows = tensor(I64, SHAPE(N), VALUES(0, 32, 2)), EXCEPTION, "cacheIndex");
-    FAILS_WITH(prolog, c, latents = view(c.latents, 0, SHAPE(2, 16, 1, LATENT), SHAPE(9216, 576, 576, 1)),
-               TILING, "kvCacheRef");
+    FAILS_WITH(prolog, c, x = noise(BFLOAT16, S(N, 512)), TILING, "tokenX");
+    FAILS_WITH(prolog, c, down_q = reshaped(c.down_q, S(HIDDEN, RANK)), INVALID, "weightDq");
+    FAILS_WITH(prolog, c, rows = tensor(INT32, S(N), VALUES(0, 1, 2)), INVALID, "cacheIndex");
+    FAILS_WITH(prolog, c, rows = tensor(INT64, S(N), VALUES(0, -1, 2)), BAD_INDEX, "cacheIndex");
+    FAILS_WITH(prolog, c, rows = tensor(INT64, S(N), VALUES(0, 32, 2)), BAD_INDEX, "cacheIndex");
+    FAILS_WITH(prolog, c, latents = view(c.latents, S(2, 16, 1, LATENT), S(9216, 576, 576, 1), 0), TILING,
+               "kvCacheRef");
     FAILS_WITH(prolog, c, joined = 1, TILING, "ckvkrRepoMode");
-    FAILS_WITH(prolog, c, quant_mode = 3, chip == A950 ? UNIMPLEMENTED : INVALID, "weightQuantMode");
+    FAILS_WITH(prolog, c, quant_mode = 3, chip == CHIP_950 ? INNER : INVALID, "weightQuantMode");
     FAILS_WITH(prolog, c, cache_mode = "TND", TILING, "cacheIndex");
 
     c.cache_mode = "TND";
     c.rows = NULL;
-    c.latents = blank(BF16, SHAPE(N, 1, LATENT));
-    c.extras = blank(BF16, SHAPE(N, 1, EXTRA));
-    WORKS(prolog(c));
+    c.latents = blank(BFLOAT16, S(N, 1, LATENT));
+    c.extras = blank(BFLOAT16, S(N, 1, EXTRA));
+    OK(prolog(c));
     check_caches(c, (i64[]){0, 1, 2});
 }
 
