@@ -1,12 +1,13 @@
 # The front door. CMake does the building, and each target installs what it finds missing.
 #
-#   make          build/cairn, and libcairn beside it
-#   make run      serve MODEL (a folder or a hub name) on PORT; given PROMPT, print one answer
-#   make test     unit tests, end-to-end tests, and the Arm kernels under qemu
-#   make lint     formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
-#   make format   rewrite the sources in the project's layout
-#   make bench    the speed table, cairn beside its peers; BENCH_FLAGS go to bench/compare.py
-#   make clean    remove build/
+#   make             build/cairn, and libcairn beside it
+#   make run         serve MODEL (a folder or a hub name) on PORT; given PROMPT, print one answer
+#   make test        unit tests, end-to-end tests, and the Arm kernels under qemu
+#   make lint        formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
+#   make format      rewrite the sources in the project's layout
+#   make bench       the speed table, cairn beside its peers; BENCH_FLAGS go to bench/compare.py
+#   make bench-long  depth, a million tokens, weights from disk and the real geometry; BENCH_FLAGS go to each
+#   make clean       remove build/
 
 # WERROR=ON makes warnings errors; build/ remembers the last choice.
 OPTIONS = $(if $(WERROR),-DCAIRN_WERROR=$(WERROR))
@@ -27,7 +28,9 @@ MAKEOVERRIDES =
 # The tests of the server that `make test` repeats on the Ascend stand-in. All of them would take too long.
 ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions server_life server_ranks
 
-.PHONY: all run test lint format bench clean
+LONG_BENCHMARKS = depth million streaming real_geometry
+
+.PHONY: all run test lint format bench bench-long bench-tools clean
 .NOTPARALLEL:
 
 all:
@@ -64,11 +67,19 @@ format:
 	@scripts/python-packages lint
 	@scripts/lint --format
 
-bench: all
+bench-tools: all
 	@scripts/install-packages download python bench
 	@scripts/python-packages bench
 	@scripts/build build/bench all -S bench
+
+bench: bench-tools
 	@build/venv/bin/python bench/compare.py $(BENCH_FLAGS)
+
+# One that fails does not keep the others from running.
+bench-long: bench-tools
+	@failed=; for name in $(LONG_BENCHMARKS); do \
+		build/venv/bin/python bench/$$name.py $(BENCH_FLAGS) || failed="$$failed bench/$$name.py"; echo; \
+	done; [ -z "$$failed" ] || { echo "These failed:$$failed" >&2; exit 1; }
 
 clean:
 	rm -rf build

@@ -2,7 +2,7 @@
 
 Times cairn's check of the files, serves one token in little memory, and compares the 20 likeliest
 log-probabilities with the equations in float64. It fails unless every target holds. The files take about
-0.4 GB under --work, on a file system that has holes, and are removed afterwards.
+0.3 GB under --work, on a file system that has holes, and are removed afterwards.
 """
 
 import argparse

@@ -55,6 +55,19 @@ def test_a_build_goes_on_without_mpi_unless_it_is_wanted(tmp_path, flags, status
     assert re.fullmatch(said, Program("make")(*flags, cwd=tmp_path, env=outer, status=status).stderr)
 
 
+@pytest.mark.parametrize(("failing", "status"), [("none", 0), ("bench/million.py", 2)])
+def test_every_long_benchmark_runs_and_one_that_fails_is_named(tmp_path, failing, status):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    for name in ("install-packages", "python-packages", "build"):
+        write_program(tmp_path / "scripts" / name, "")
+    write_program(tmp_path / "build/venv/bin/python", f'echo "$@"; [ "$1" != {failing} ]')
+    outer = dict.fromkeys(["MAKEFLAGS", "MAKELEVEL"])
+    done = Program("make")("bench-long", "BENCH_FLAGS=--threads=1", cwd=tmp_path, env=outer, status=status)
+    scripts = [f"bench/{name}.py" for name in ("depth", "million", "streaming", "real_geometry")]
+    assert done.stdout.split() == [word for script in scripts for word in (script, "--threads=1")]
+    assert (f"These failed: {failing}\n" in done.stderr) == bool(status)
+
+
 @pytest.fixture
 def machine(tmp_path):
     """A PATH whose user is not root, and which has clang-format but not clang-tidy."""
