@@ -114,7 +114,7 @@ struct weight_source {
 
 enum { PAGE_TOKENS = 64, NO_SLOT = -1 };
 
-/* One sequence's part in a step. No other part of that step may read or write its target slot. */
+/* One sequence's part in a step. No other part may use its target slot, but see budget_step_room. */
 struct batch_sequence {
     int32_t first_row, n_rows;
     int32_t position;    /* of its first row */

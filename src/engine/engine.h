@@ -21,6 +21,7 @@ struct engine_options {
 /* The totals count from the start, and the rest are of this moment. All are over all data groups. */
 struct engine_stats {
     int n_running, n_waiting;
+    int64_t n_due_tokens;             /* of running prompts, that are yet to be computed or read back */
     int n_held_pages, n_cached_pages; /* in use by sequences; kept for later ones */
     int n_held_slots, n_cached_slots;
     uint64_t disk_bytes;

@@ -150,7 +150,7 @@ static void land_oldest(struct groups *g)
                             flight->logits + i * g->pipeline.group_logits, ok ? NULL : &failure);
         most = (struct step_load){MAX(most.n_decodes, load.n_decodes),
                                   MAX(most.n_prompt_rows, load.n_prompt_rows),
-                                  MAX(most.n_draft_rows, load.n_draft_rows)};
+                                  MAX(most.n_draft_rows, load.n_draft_rows), MAX(most.depth, load.depth)};
     }
     g->pace = pace_after_load(g->pace, most, flight->elapsed_s);
     if (++g->total_steps % STEPS_BETWEEN_BALANCES == 0)

@@ -13,7 +13,7 @@ void pipeline_init(struct pipeline *p, struct team *team, const struct budget *b
                            .group_logits = (size_t)budget->step.n_outputs * vocab_size,
                            .flights = xcalloc((size_t)l->pp, sizeof *p->flights)};
     for (int group = 0; group < p->n_groups; group++)
-        p->steps[group] = step_new(budget->step);
+        p->steps[group] = step_new(budget_step_room(budget));
     for (int i = 0; i < p->depth; i++)
         p->flights[i] = (struct flight){i, .logits = xcalloc(p->n_groups * p->group_logits, sizeof(float))};
 }

@@ -1,5 +1,7 @@
 #include "engine/policy.h"
 
+#include <math.h>
+
 #include "base/alloc.h"
 
 enum {
@@ -8,6 +10,14 @@ enum {
     MOST_SLOWDOWN = 3,      /* prompts may add this many decode steps' time to a step, */
 };
 static const double UNNOTICED_S = 0.2; /* or this much, if that is more */
+
+/* A row reads all the keys before it, so the weights' share of its cost falls with its position. */
+enum {
+    WEIGHTS_DEPTH = 1 << 12, /* no model's weights are taken to cost a row less than so many keys */
+    KEYS_DEPTH = 1 << 16,    /* from here on the keys count most, and a step does as well with fewer rows */
+    LEAST_DEEP_ROWS = 4,
+};
+static const double DEEP_STEP_S = 1; /* for which a new request, or a cancellation, may wait */
 
 enum {
     STEPS_PER_STAGE = 2,   /* of a short prompt: more would fill the pipeline better, */
@@ -71,15 +81,22 @@ static double smoothed(double past, double now)
     return past > 0 ? (past + now) / 2 : now;
 }
 
-struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, double elapsed_s)
+/* The rows that, at this depth, use the machine about as well as `n_rows` do at the start of a prompt. */
+static double rows_at_depth(int n_rows, double depth)
 {
-    if (n_prompt_rows == 0) {
+    return depth <= KEYS_DEPTH ? n_rows : MAX(LEAST_DEEP_ROWS, floor(n_rows * (KEYS_DEPTH / depth)));
+}
+
+static struct pace pace_after_step(struct pace pace, struct step_load load, double elapsed_s)
+{
+    if (load.n_prompt_rows == 0) {
         /* One step that the system held up must not lengthen the next as well. */
         pace.decode_s =
             smoothed(pace.decode_s, pace.decode_s > 0 ? MIN(elapsed_s, 2 * pace.decode_s) : elapsed_s);
-    } else if (n_prompt_rows >= LEAST_PROMPT_ROWS) {
-        const double decodes_s = n_decodes ? MIN(pace.decode_s, elapsed_s / 2) : 0;
-        pace.row_s = smoothed(pace.row_s, (elapsed_s - decodes_s) / n_prompt_rows);
+    } else if (load.n_prompt_rows >= rows_at_depth(LEAST_PROMPT_ROWS, load.depth)) {
+        const double decodes_s = load.n_decodes ? MIN(pace.decode_s, elapsed_s / 2) : 0;
+        pace.row_s = smoothed(pace.row_s, (elapsed_s - decodes_s) / load.n_prompt_rows);
+        pace.depth = smoothed(pace.depth, load.depth);
     }
     return pace;
 }
@@ -95,7 +112,7 @@ struct pace pace_after_load(struct pace pace, struct step_load load, double elap
     if (load.n_draft_rows == 0 || load.n_prompt_rows) {
         /* A cost that stops all drafts would never be measured again, so it fades. */
         pace.draft_row = past - MAX(0, past - FIRST_DRAFT_ROW) / 128;
-        return pace_after_step(pace, load.n_decodes, load.n_prompt_rows, elapsed_s);
+        return pace_after_step(pace, load, elapsed_s);
     }
     if (pace.decode_s > 0) {
         const double now = (elapsed_s / pace.decode_s - 1) / load.n_draft_rows;
@@ -138,11 +155,19 @@ double policy_encoding_seconds(struct pace pace, bool beside_steps)
     return seconds_beside_decodes(pace) * (beside_steps ? 0.75 : 2);
 }
 
-static double rows_beside_decodes(struct pace pace)
+/* Rows that lie deeper than those that were timed are taken to cost the most that they could. */
+static double rows_within(double seconds, struct pace pace, double depth)
 {
-    if (pace.row_s <= 0)
-        return FIRST_PROMPT_ROWS;
-    return MAX(LEAST_PROMPT_ROWS, seconds_beside_decodes(pace) / pace.row_s);
+    const double growth = MAX(1, (depth + WEIGHTS_DEPTH) / (pace.depth + WEIGHTS_DEPTH));
+    return pace.row_s > 0 ? seconds / (pace.row_s * growth) : 0;
+}
+
+static double paced_rows(struct step_room room, struct pace pace, double depth)
+{
+    if (!room.holds_up_decodes)
+        return MAX(rows_at_depth(room.n_rows, depth), rows_within(DEEP_STEP_S, pace, depth));
+    return MAX(rows_at_depth(pace.row_s > 0 ? LEAST_PROMPT_ROWS : FIRST_PROMPT_ROWS, depth),
+               rows_within(seconds_beside_decodes(pace), pace, depth));
 }
 
 /* Returns the rows that it gave. */
@@ -165,9 +190,9 @@ static struct claim *nearest_goal(struct claim *claims, int n_claims)
 struct step_room policy_micro_batch(int step_rows, int n_stages, int n_decoding, int n_prompt_tokens)
 {
     if (n_stages == 1)
-        return (struct step_room){step_rows, step_rows, step_rows, false};
+        return (struct step_room){step_rows, step_rows, .n_prompt_rows = step_rows};
     const int n_prompt_rows = MAX(LEAST_MICRO_ROWS, CEIL_DIV(n_prompt_tokens, STEPS_PER_STAGE * n_stages));
-    return (struct step_room){step_rows, CEIL_DIV(n_decoding, n_stages), n_prompt_rows, false};
+    return (struct step_room){step_rows, CEIL_DIV(n_decoding, n_stages), .n_prompt_rows = n_prompt_rows};
 }
 
 /* A pipeline is not always full: the first decodes may be back before the last have left. Returns the rows
@@ -185,20 +210,36 @@ static int grant_decodes(struct claim *claims, int n_claims, int most)
     return n_decodes;
 }
 
-void policy_share_rows(struct claim *claims, int n_claims, struct step_room room, struct pace pace)
+/* Returns the mean position at which the rows that it gave begin. */
+static double grant_prompts(struct claim *claims, int n_claims, int n_rows)
 {
     struct claim *oldest = NULL;
     for (struct claim *c = claims; c < claims + n_claims; c++) {
-        c->n_rows = 0;
+        if (!c->decoding)
+            c->n_rows = 0;
         if (!oldest && !c->decoding && c->most_rows)
             oldest = c;
     }
-    const int n_decodes = grant_decodes(claims, n_claims, MIN(room.n_rows, room.n_decodes));
-    int left = MIN(room.n_rows - n_decodes, room.n_prompt_rows);
-    if (n_decodes || room.holds_up_decodes)
-        left = (int)MIN(left, rows_beside_decodes(pace));
-    if (oldest)
-        left -= grant(oldest, CEIL_DIV(left, 4));
+    int left = n_rows - (oldest ? grant(oldest, CEIL_DIV(n_rows, 4)) : 0);
     for (struct claim *c; left > 0 && (c = nearest_goal(claims, n_claims));)
         left -= grant(c, left);
+    double positions = 0;
+    for (const struct claim *c = claims; c < claims + n_claims; c++)
+        positions += c->decoding ? 0 : (double)c->n_rows * c->position;
+    return positions / MAX(1, n_rows - left);
+}
+
+void policy_share_rows(struct claim *claims, int n_claims, struct step_room room, struct pace pace)
+{
+    for (struct claim *c = claims; c < claims + n_claims; c++)
+        c->n_rows = 0;
+    const int n_decodes = grant_decodes(claims, n_claims, MIN(room.n_rows, room.n_decodes));
+    room.holds_up_decodes |= n_decodes > 0;
+    /* How many rows the prompts may have depends on which of them get those. */
+    for (int n_rows = MIN(room.n_rows - n_decodes, room.n_prompt_rows);;) {
+        const double most = paced_rows(room, pace, grant_prompts(claims, n_claims, n_rows));
+        if (room.is_unpaced || n_rows <= most)
+            return;
+        n_rows = (int)most;
+    }
 }

@@ -45,16 +45,15 @@ struct pace {
     double decode_s;  /* a step of decodes alone */
     double row_s;     /* each row of a prompt, on top of that */
     double draft_row; /* each row that drafts add to a step of decodes, as a share of that step */
+    double depth;     /* the mean position of the rows that took `row_s` */
 };
-
-struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, double elapsed_s);
 
 struct step_load {
     int n_decodes, n_prompt_rows;
     int n_draft_rows; /* beyond each decode's one: drafted, or replayed after a draft */
+    double depth;     /* the mean position of the prompts' rows */
 };
 
-/* The same, for a step that may have had drafts. */
 struct pace pace_after_load(struct pace pace, struct step_load load, double elapsed_s);
 
 /* What a further row costs a step of so many decodes, in tokens that they could have had in that time. */
@@ -75,12 +74,14 @@ struct claim {
     bool decoding;
     int n_rows;   /* the answer */
     int n_missed; /* steps in a row for which it was ready to decode, and was left out */
+    int position; /* of its first row */
 };
 
 /* What one step may take. */
 struct step_room {
     int n_rows, n_decodes, n_prompt_rows;
     bool holds_up_decodes; /* that are not in it: of another group, or in another step of the pipeline */
+    bool is_unpaced;       /* a step costs about the same however few rows it has */
 };
 
 /* A pipeline needs as many steps as it has stages. So decodes are spread over them, and prompts, which come
@@ -88,6 +89,6 @@ struct step_room {
 struct step_room policy_micro_batch(int step_rows, int n_stages, int n_decoding, int n_prompt_tokens);
 
 /* Claims come in order of arrival. Decodes go first, and of those, the ones that have missed most steps.
- * Beside them, prompts get only as many rows as keep the step short. A quarter of those are the oldest
- * prompt's, and the rest go to those nearest their goal. */
+ * Beside them, prompts get only as many rows as keep the step short; and deep in a long context they do
+ * even alone. A quarter of those are the oldest prompt's, and the rest go to those nearest their goal. */
 void policy_share_rows(struct claim *claims, int n_claims, struct step_room room, struct pace pace);

@@ -6,6 +6,9 @@
 #include "engine/seats.h"
 #include "engine/vision/supply.h"
 
+/* A long sequence goes to the disk as it grows, so that a crash loses at most about so many of its tokens. */
+enum { SECURED_TOKENS = 1 << 15 };
+
 /* A page's block, its bucket, and its ids and number in a sequence's lists, which grow by doubling. */
 _Static_assert(sizeof(struct block) + sizeof(void *) + 2 * sizeof(int32_t[PAGE_TOKENS + 1]) <=
                    PAGE_RECORD_BYTES,
@@ -16,6 +19,7 @@ void scheduler_init(struct scheduler *s, const struct budget *budget, int vocab_
     *s = (struct scheduler){.n_seats = budget->step.n_sequences,
                             .n_stages = budget->layout.pp,
                             .vocab_size = vocab_size,
+                            .streams_weights = budget->streams_weights,
                             .drafts = budget->drafts,
                             .new_drafter = lookup_drafter_new,
                             .passengers = xcalloc((size_t)budget->layout.pp * (budget->step.n_sequences + 1),
@@ -43,6 +47,7 @@ void scheduler_free(struct scheduler *s)
 void scheduler_add(struct scheduler *s, struct sequence *q)
 {
     q->arrival = s->n_arrivals++;
+    q->n_turns_to_skip = 0;
     q->root = key_extend(&s->fingerprint, q->job->salt, q->job->salt_length);
     TAILQ_INSERT_TAIL(&s->waiting, q, link);
     s->stats.n_waiting++;
@@ -92,16 +97,41 @@ static struct claim claim_of(const struct scheduler *s, const struct sequence *q
 {
     const int done = q->lease.n_tokens;
     const int left = sequence_goal(q) - done;
-    const bool sits_out = q->stored_length || q->is_over || q->draft.n_tokens;
+    const bool sits_out =
+        q->stored_length || q->is_over || q->draft.n_tokens || (s->streams_weights && supply_is_encoding(q));
     struct claim claim = {.most_rows = sits_out ? 0 : MIN(left, supply_ready_rows(q)),
                           .rows_to_go = q->awaited_length > done ? q->awaited_length - done : left,
                           .decoding = is_decoding(q),
-                          .n_missed = q->n_missed};
-    if (cache_has_state(&s->cache))
+                          .n_missed = q->n_missed,
+                          .position = done};
+    if (cache_has_state(&s->cache) && (!s->streams_weights || claim.decoding))
         claim.most_rows = MIN(claim.most_rows, sequence_next_mark(q, done).length - done);
     if (sequence_is_scoring(q))
         claim.most_rows = MIN(claim.most_rows, 1 + n_spare_outputs);
     return claim;
+}
+
+/* Adds the rows in parts, if they are split. Returns the number of their first output. */
+static int add_parts(const struct scheduler *s, const struct sequence *q, struct step_part rest,
+                     struct step *step)
+{
+    const int first_output = step->count.n_outputs;
+    for (const struct split_point *split; (split = splits_next(&s->splits, q, rest.position));) {
+        struct step_part part = rest;
+        part.n_rows = split->mark.length - rest.position;
+        part.n_outputs = MAX(0, rest.n_outputs - (rest.n_rows - part.n_rows));
+        step_add(step, part);
+        rest = (struct step_part){rest.ids + part.n_rows,
+                                  rest.n_rows - part.n_rows,
+                                  split->mark.length,
+                                  rest.n_outputs - part.n_outputs,
+                                  rest.pages,
+                                  part.target_slot,
+                                  snapshot_slot(&s->cache.slots, split->slot),
+                                  .continues = true};
+    }
+    step_add(step, rest);
+    return first_output;
 }
 
 static struct passenger add_to_step(struct scheduler *s, struct sequence *q, const struct claim *claim,
@@ -122,8 +152,9 @@ static struct passenger add_to_step(struct scheduler *s, struct sequence *q, con
     const int n_outputs =
         sequence_is_scoring(q) ? n_rows : n_drafted + (done + claim->n_rows == sequence_length(q));
     const int32_t *ids = n_drafted ? trial_rows(s, q) : q->ids.ids + done;
-    const int first_output =
-        step_add(step, (struct step_part){ids, n_rows, done, n_outputs, lease->pages.ids, source, target});
+    const int first_output = add_parts(
+        s, q, (struct step_part){ids, n_rows, done, n_outputs, lease->pages.ids, source, target, false},
+        step);
     supply_features(q, n_rows, step);
     return (struct passenger){q,         n_rows,          done + n_rows, first_output,
                               n_outputs, claim->decoding, n_drafted > 0};
@@ -155,6 +186,17 @@ static void extend_decodes(struct scheduler *s, struct draft_room room, struct p
             trial_prepare(s, q, &room);
 }
 
+static void split_prompts(struct scheduler *s)
+{
+    s->splits.count = 0;
+    if (!cache_has_state(&s->cache))
+        return;
+    const struct claim *c = s->claims;
+    for (const struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), c++)
+        splits_offer(&s->splits, q, q->lease.n_tokens + c->n_rows);
+    splits_take_slots(&s->splits, &s->cache);
+}
+
 static void fill_step(struct scheduler *s, struct step *step, struct passenger *passenger, struct tempo tempo)
 {
     int n_spare_outputs =
@@ -176,10 +218,14 @@ static void fill_step(struct scheduler *s, struct step *step, struct passenger *
     struct step_room room = policy_micro_batch(step->limits.n_rows, s->n_stages, n_decoding,
                                                (int)MIN(n_prompt_tokens, INT32_MAX / 2));
     room.holds_up_decodes = tempo.any_decodes;
+    room.is_unpaced = s->streams_weights;
+    if (s->streams_weights)
+        room.n_prompt_rows = room.n_rows;
     room.n_rows -= MIN(n_replayed, room.n_rows - n_decoding);
     policy_share_rows(s->claims, s->stats.n_running, room, tempo.pace);
     extend_decodes(s, (struct draft_room){.n_rows = step->limits.n_rows, .n_outputs = n_spare_outputs},
                    tempo.pace);
+    split_prompts(s);
     claim = s->claims;
     for (struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link), claim++) {
         q->n_missed = claim->decoding && claim->most_rows && !claim->n_rows ? q->n_missed + 1 : 0;
@@ -192,13 +238,23 @@ static void fill_step(struct scheduler *s, struct step *step, struct passenger *
 static void commit(struct scheduler *s, const struct passenger *p, int end)
 {
     struct sequence *q = p->sequence;
-    const struct snapshot_mark mark = sequence_next_mark(q, q->lease.n_tokens);
+    const struct snapshot_mark mark = sequence_next_mark(q, end - 1);
     cache_commit(&s->cache, &q->lease, sequence_labels(q), end);
     if (end == mark.length ||
         snapshot_is_due(end, q->last_snapshot, end > q->job->n_prompt && p->n_outputs)) {
         cache_snapshot(&s->cache, &q->lease, end == mark.length ? mark.reason : SNAPSHOT_INTERVAL);
         q->last_snapshot = end;
     }
+}
+
+static void commit_parts(struct scheduler *s, const struct passenger *p)
+{
+    struct sequence *q = p->sequence;
+    for (const struct split_point *split; (split = splits_next(&s->splits, q, q->lease.n_tokens));) {
+        commit(s, p, split->mark.length);
+        cache_move_on(&q->lease, split->slot);
+    }
+    commit(s, p, p->end);
 }
 
 static struct passenger *passengers_of(const struct scheduler *s, int flight)
@@ -226,7 +282,7 @@ void scheduler_plan(struct scheduler *s, struct step *step, int flight, struct t
     for (const struct passenger *p = passengers; p->sequence; p++) {
         p->sequence->n_in_flight++;
         if (!p->has_draft)
-            commit(s, p, p->end);
+            commit_parts(s, p);
     }
 }
 
@@ -256,13 +312,18 @@ struct step_load scheduler_apply(struct scheduler *s, int flight, const float *l
         const bool decodes = p->decodes || p->n_rows == 1;
         load.n_decodes += decodes;
         *(decodes ? &load.n_draft_rows : &load.n_prompt_rows) += p->n_rows - decodes;
+        load.depth += decodes ? 0 : (double)p->n_rows * (p->end - p->n_rows);
         if (failure ? !sequence_fail(q, failure) : !q->is_over && !take_results(s, p, logits))
             seats_retire(s, q, q->end == JOB_FAILED ? RELEASE_DISCARD : RELEASE_KEEP);
         const int n_right = p->has_draft ? trial_end(s, q, p->end) : 0;
         if (n_right)
             commit(s, p, n_right);
+        const int n_sure = MIN(p->end, q->lease.n_tokens);
+        if (!q->is_over && n_sure - MAX(q->lease.n_found, q->lease.n_secured) >= SECURED_TOKENS)
+            cache_secure(&s->cache, &q->lease, n_sure);
         seats_land(s, q);
     }
+    load.depth /= MAX(1, load.n_prompt_rows);
     s->stats.total_computed_tokens += (uint64_t)(load.n_decodes + load.n_prompt_rows + load.n_draft_rows);
     return load;
 }
@@ -293,6 +354,8 @@ void scheduler_add_stats(const struct scheduler *s, struct engine_stats *stats)
     stats->total_drafted_tokens += own->total_drafted_tokens;
     for (size_t i = 0; i < COUNT_OF(own->total_drafts); i++)
         stats->total_drafts[i] += own->total_drafts[i];
+    for (const struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link))
+        stats->n_due_tokens += MAX(0, q->job->n_prompt - q->lease.n_tokens);
     for (int lane = 0; lane < s->cache.pages.n_lanes; lane++) {
         stats->n_held_pages += s->cache.pages.lanes[lane].n_held;
         stats->n_cached_pages += s->cache.pages.lanes[lane].n_idle;

@@ -13,6 +13,7 @@
 #include "engine/engine.h"
 #include "engine/policy.h"
 #include "engine/sequence.h"
+#include "engine/splits.h"
 #include "engine/step.h"
 
 struct archive;
@@ -35,6 +36,8 @@ struct scheduler {
     struct cache_key fingerprint;                 /* of the model, which only an archive needs */
     struct sequence_list waiting, running, ended; /* the first two in order of arrival */
     int n_seats, n_stages, vocab_size;
+    bool streams_weights; /* so steps are as large as they can be */
+    struct splits splits; /* of the step that is being planned */
     uint64_t n_arrivals;
     uint64_t next_restored;       /* the arrival from which the next turn at the port begins */
     bool has_more;                /* to do at once, even if its last step was empty */

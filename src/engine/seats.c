@@ -8,6 +8,9 @@
 /* Fewer tokens than this are not worth a wait, for another sequence or for the disk. */
 enum { LEAST_AWAITED_TOKENS = 32 };
 
+/* A prompt that does not fit skips one turn for every so many of its tokens. */
+enum { TOKENS_PER_SKIPPED_TURN = 1 << 12 };
+
 static void insert_by_arrival(struct sequence_list *list, struct sequence *q)
 {
     struct sequence *later = TAILQ_FIRST(list);
@@ -203,9 +206,25 @@ static void find_pages(struct scheduler *s, struct sequence *q, int length)
     }
 }
 
+static int spare_pages(const struct scheduler *s)
+{
+    return cache_pages_left(&s->cache, &(struct lease){0}, 0) - s->stats.n_running;
+}
+
+/* A lookup takes time in proportion to the prompt, which the running sequences must not pay at every step. */
+static bool skips_turn(const struct scheduler *s, struct sequence *q)
+{
+    if (q->n_turns_to_skip > 0 && s->stats.n_running > 0 && spare_pages(s) < q->n_wanted_pages)
+        return q->n_turns_to_skip--;
+    q->n_turns_to_skip = 0;
+    return false;
+}
+
 static bool try_to_seat(struct scheduler *s, struct sequence *q)
 {
     struct prefix_cache *cache = &s->cache;
+    if (skips_turn(s, q))
+        return false;
     const int n_known = find_in_memory(s, q);
     int stored_length = find_stored(s, q);
     const int n_at_hand = MAX(q->lease.n_tokens, stored_length);
@@ -219,10 +238,12 @@ static bool try_to_seat(struct scheduler *s, struct sequence *q)
     const bool follows = follow_leader(s, q, MAX(q->lease.n_tokens, n_rivalled - LEAST_AWAITED_TOKENS));
     if (stored_length)
         find_pages(s, q, stored_length);
-    if (follows ||
-        !policy_has_room(cache_pages_left(cache, &q->lease, sequence_length(q)), s->stats.n_running) ||
+    const int n_pages_left = cache_pages_left(cache, &q->lease, sequence_length(q));
+    if (follows || !policy_has_room(n_pages_left, s->stats.n_running) ||
         (stored_length && !cache_take_slot(cache, &q->lease))) {
         cache_release(cache, &q->lease, RELEASE_UNUSED);
+        q->n_turns_to_skip = follows ? 0 : sequence_length(q) / TOKENS_PER_SKIPPED_TURN;
+        q->n_wanted_pages = spare_pages(s) + s->stats.n_running - n_pages_left;
         return false;
     }
     if (receives) {

@@ -27,6 +27,7 @@ struct sequence {
     const struct sequence *leader; /* which is computing a prefix that they share, */
     int shared_length;             /* this long */
     int n_overtaken;
+    int n_turns_to_skip, n_wanted_pages; /* after it did not fit: unless so many pages come to be spare */
     uint64_t arrival_step;
 
     /* While it has a seat. */

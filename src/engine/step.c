@@ -51,19 +51,20 @@ int step_add(struct step *step, struct step_part part)
 {
     const struct step_limits at = step->count;
     const int n_pages = CEIL_DIV(part.position + part.n_rows, PAGE_TOKENS);
+    const int first_page = part.continues ? step_sequences(step)[at.n_sequences - 1].first_page : at.n_pages;
     step->count = (struct step_limits){at.n_rows + part.n_rows, at.n_sequences + 1,
-                                       at.n_outputs + part.n_outputs, at.n_pages + n_pages};
+                                       at.n_outputs + part.n_outputs, first_page + n_pages};
     step->most_rows = step->count.n_rows;
     assert(part.n_rows > 0 && part.n_outputs <= part.n_rows);
     assert(step->count.n_rows <= step->limits.n_rows && step->count.n_sequences <= step->limits.n_sequences);
     assert(step->count.n_outputs <= step->limits.n_outputs && step->count.n_pages <= step->limits.n_pages);
 
     memcpy((int32_t *)step_ids(step) + at.n_rows, part.ids, part.n_rows * sizeof *part.ids);
-    memcpy((int32_t *)step_pages(step) + at.n_pages, part.pages, n_pages * sizeof *part.pages);
+    memcpy((int32_t *)step_pages(step) + first_page, part.pages, n_pages * sizeof *part.pages);
     for (int i = 0; i < part.n_outputs; i++)
         ((int32_t *)step_outputs(step))[at.n_outputs + i] = step->count.n_rows - part.n_outputs + i;
     ((struct batch_sequence *)step_sequences(step))[at.n_sequences] = (struct batch_sequence){
-        at.n_rows, part.n_rows, part.position, at.n_pages, part.source_slot, part.target_slot};
+        at.n_rows, part.n_rows, part.position, first_page, part.source_slot, part.target_slot};
     return at.n_outputs;
 }
 
@@ -88,6 +89,8 @@ size_t step_extract(struct step *to, const struct step *from, struct rank_group 
     for (int i = 0; i < from->count.n_sequences; i++) {
         struct batch_sequence q = step_sequences(from)[i];
         const int32_t *all = step_pages(from) + q.first_page;
+        if (i > 0 && q.first_page == step_sequences(from)[i - 1].first_page)
+            to->limits.n_pages = step_sequences(to)[i - 1].first_page;
         q.first_page = to->limits.n_pages;
         for (int page = context.index; page * PAGE_TOKENS < q.position + q.n_rows; page += context.size)
             pages[to->limits.n_pages++] = page_on_rank(all[page], context.size);

@@ -32,6 +32,7 @@ struct step_part {
     int n_outputs;        /* logits return for its last so many rows */
     const int32_t *pages; /* from position 0, and enough for these rows */
     int32_t source_slot, target_slot;
+    bool continues; /* the part before it; see budget_step_room */
 };
 
 /* Returns the number of its first output. It must fit in the limits. */

@@ -58,8 +58,8 @@ bool budget_allocate(const struct budget *b, struct model *m, struct backend *ba
         m->vision->features = (struct tensor){0};
     return (!has_tower(m) || pictures_allocate(b, m->vision, backend, &step->pictures, err)) &&
            backend_new_tensor(backend, &step->ids, DTYPE_I32, b->step.n_rows, 1, MEMORY_SPARSE, err) &&
-           backend_new_tensor(backend, &batch->sequences, DTYPE_I32, b->step.n_sequences, sequence_words,
-                              MEMORY_PLAN, err) &&
+           backend_new_tensor(backend, &batch->sequences, DTYPE_I32, budget_step_room(b).n_sequences,
+                              sequence_words, MEMORY_PLAN, err) &&
            backend_new_tensor(backend, &batch->pages, DTYPE_I32, 1, b->step.n_pages, MEMORY_PLAN, err) &&
            backend_new_tensor(backend, &batch->outputs, DTYPE_I32, b->step.n_outputs, 1, MEMORY_SPARSE, err);
 }

@@ -79,6 +79,18 @@ struct budget {
     int picture_patches;                /* in the largest picture */
 };
 
+/* A step ends where a snapshot is wanted, unless weights stream. Then a sequence may go on in further parts,
+ * each directly after the last: it has that one's list of pages, and that one's target slot as its source.
+ * The CPU runs such parts in order. These limits count parts, where `step` counts sequences. */
+enum { MAX_FURTHER_PARTS = 64 };
+
+static inline struct step_limits budget_step_room(const struct budget *b)
+{
+    struct step_limits room = b->step;
+    room.n_sequences += b->streams_weights ? MAX_FURTHER_PARTS : 0;
+    return room;
+}
+
 /* Lowers the wishes as far as it must. Fails if not even one short sequence fits. This loads the model's
  * handles, so it must come before the real loading. */
 bool budget_plan(struct budget *out, struct model *m, const struct device *device,

@@ -42,9 +42,11 @@ bool answer_request(struct answer *out, const struct service *s, const struct re
     for (bool ended = false; !ended;) {
         struct event *event = generation_next(g);
         ended = event->kind == EVENT_END;
-        if (event->kind == EVENT_PROGRESS && (size_t)event->n_prompt_done < r->prompt.count)
+        if (event->kind == EVENT_START)
+            progress.done_at_start = (uint64_t)event->usage.cached_tokens;
+        else if (event->kind == EVENT_PROGRESS && (size_t)event->n_prompt_done < r->prompt.count)
             progress_update(&progress, (uint64_t)event->n_prompt_done);
-        else if (event->kind != EVENT_TOKEN && event->kind != EVENT_START)
+        else if (event->kind != EVENT_TOKEN)
             progress_end(&progress);
         if (!cancelled) {
             gather(out, event);

@@ -131,8 +131,11 @@ uint64_t footprint_of_reply(uint64_t length)
 uint64_t footprint_of_exchange(const struct exchange *x)
 {
     uint64_t total = FIXED_BYTES + x->kept_bytes + footprint_of_reply(x->echo_length);
-    for (size_t i = 0; i < x->n_requests; i++)
-        total += request_bytes(&x->requests[i]);
+    const int n_seats = x->service->budget.step.n_sequences * x->service->budget.layout.dp;
+    /* Each running choice has a copy of the ids. The pages' records cover only one, as the pages are shared.
+     */
+    for (const struct request *r = x->requests; r < x->requests + x->n_requests; r++)
+        total += request_bytes(r) + MIN(r->n_choices, n_seats) * r->prompt.count * sizeof(int32_t);
     return total;
 }
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "server/footprint.h"
 #include "server/handover/pickup.h"
+#include "server/prefill_progress.h"
 
 enum {
     EVENTS_PER_TURN = 256, /* and then other calls get theirs */
@@ -17,6 +18,7 @@ enum {
 };
 
 static const double BACKLOG_GRACE_S = 2; /* one event may be larger than the limit */
+static const double COMMENT_INTERVAL_S = 1;
 
 struct relay {
     LIST_ENTRY(relay) link;
@@ -40,8 +42,10 @@ struct relay {
     bool has_lost_rank; /* so it ends as a cut reply does, whether the engine or the server heard first */
     struct choice {
         bool is_first; /* of those that share a prompt */
+        int n_prompt_done;
         double token_s;
     } * choices;
+    struct prefill_progress progress;
     double wrote_s, kept_up_s;
 };
 
@@ -154,8 +158,10 @@ static void list_choices(struct relay *r)
     for (size_t i = 0; i < x->n_requests; i++)
         n_choices += (size_t)x->requests[i].n_choices;
     r->choices = xcalloc(n_choices, sizeof *r->choices);
-    for (size_t i = 0, first = 0; i < x->n_requests; first += (size_t)x->requests[i++].n_choices)
+    for (size_t i = 0, first = 0; i < x->n_requests; first += (size_t)x->requests[i++].n_choices) {
         r->choices[first].is_first = true;
+        r->progress.n_total += (int64_t)x->requests[i].prompt.count;
+    }
 }
 
 static void begin(struct relay *r)
@@ -185,6 +191,14 @@ static void measure(struct relay *r, const struct event *event)
     if (event->kind == EVENT_START && choice->is_first) {
         r->visit.usage.prompt_tokens += event->usage.prompt_tokens;
         r->visit.usage.cached_tokens += event->usage.cached_tokens;
+        choice->n_prompt_done = event->usage.cached_tokens;
+        prefill_start(&r->progress, event->usage.cached_tokens, event->time_s);
+    }
+    /* A prompt that was pre-empted may go over some of its tokens again. */
+    if (event->kind == EVENT_PROGRESS && choice->is_first && event->n_prompt_done > choice->n_prompt_done) {
+        r->progress.n_done += event->n_prompt_done - choice->n_prompt_done;
+        choice->n_prompt_done = event->n_prompt_done;
+        prefill_log(&r->progress, http_call_id(r->visit.call), event->time_s);
     }
     if (event->kind != EVENT_TOKEN || event->token.in_prompt)
         return;
@@ -218,6 +232,17 @@ static void take_events(struct relay *r)
     alarm_ring(r->alarm);
 }
 
+/* Clients drop a comment before their timers see it, so it does not stand in for a keep-alive. */
+static void write_progress(struct relay *r, double now_s)
+{
+    struct buffer comment = {0};
+    prefill_comment(&r->progress, &comment, now_s,
+                    MIN(COMMENT_INTERVAL_S, r->visit.server->options->keep_alive_s));
+    if (comment.length)
+        http_call_write(r->visit.call, comment.data, comment.length);
+    buffer_free(&comment);
+}
+
 /* Sends what there is, breaks a silence, and gives up on a client that does not keep up. */
 static void tend_stream(struct relay *r)
 {
@@ -232,6 +257,7 @@ static void tend_stream(struct relay *r)
         r->wrote_s = now_s;
     }
     write_stream(r);
+    write_progress(r, now_s);
     alarm_set(r->alarm, r->wrote_s + keep_alive_s - now_s);
 }
 

@@ -107,6 +107,9 @@ static void write_service(struct buffer *out, const struct service *s)
     write_drafts(out, &e, s->budget.drafts.n_tokens);
     metrics_gauge(out, "cairn_sequences_running", "Sequences in the batch.", e.n_running);
     metrics_gauge(out, "cairn_sequences_waiting", "Sequences in the queue.", e.n_waiting);
+    metrics_gauge(out, "cairn_prompt_tokens_due",
+                  "Tokens of running prompts that are yet to be computed or read back.",
+                  (double)e.n_due_tokens);
     metrics_gauge(out, "cairn_sequences_limit", "Sequences that can run at once.", c.n_sequences);
     write_use(out, "cairn_cache_tokens", "Tokens of pages held by sequences, or cached for later ones.",
               (double)e.n_held_pages * PAGE_TOKENS, (double)e.n_cached_pages * PAGE_TOKENS);

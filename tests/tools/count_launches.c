@@ -58,7 +58,7 @@ static struct step *decode_step(const struct budget *budget, int context, struct
         pages[i] = i;
     struct step *whole = step_new(budget->step);
     struct step *own = step_new(budget->step);
-    step_add(whole, (struct step_part){&(int32_t){0}, 1, context, 1, pages, 0, 0});
+    step_add(whole, (struct step_part){&(int32_t){0}, 1, context, 1, pages, 0, 0, false});
     whole->most_rows = 1;
     step_extract(own, whole, ranks);
     free(whole);

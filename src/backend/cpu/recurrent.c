@@ -6,6 +6,24 @@
 
 enum { MOST_CHANNELS = 1024, LEAST_CHANNELS = 32, LEAST_VALUES = 1024 }; /* in a task of the convolution */
 
+static bool continues(const struct batch *batch, size_t part)
+{
+    return part > 0 &&
+           batch_sequence_at(batch, part)->source_slot == batch_sequence_at(batch, part - 1)->target_slot;
+}
+
+/* A part that goes on from the one before it must wait for it, so the first one's task runs them all. Returns
+ * the end of the parts that the task of `first` runs. */
+static size_t chain_end(const struct batch *batch, size_t first)
+{
+    if (continues(batch, first))
+        return first;
+    size_t end = first + 1;
+    while (end < (size_t)batch->sequences.n_rows && continues(batch, end))
+        end++;
+    return end;
+}
+
 struct conv_job {
     const struct short_conv_op *op;
     const struct vector_kernels *vector;
@@ -26,13 +44,11 @@ static const float *conv_input(const struct short_conv_op *op, const struct batc
            channel;
 }
 
-static void convolve_block(const void *argument, size_t task, int worker)
+static void convolve_part(const struct conv_job *job, const struct batch_sequence *sequence, size_t channel,
+                          int worker)
 {
-    const struct conv_job *job = argument;
     const struct short_conv_op *op = job->op;
-    const struct batch_sequence *sequence = batch_sequence_at(op->batch, task / job->n_blocks);
     const size_t width = (size_t)op->x.width;
-    const size_t channel = task % job->n_blocks * job->block_channels;
     const size_t n = MIN(job->block_channels, width - channel);
     const int n_past = op->taps->n_outputs - 1;
 
@@ -47,6 +63,15 @@ static void convolve_block(const void *argument, size_t task, int worker)
     for (int j = 0; j < n_past; j++)
         memcpy(f32_row(op->history, sequence->target_slot) + j * width + channel,
                conv_input(op, sequence, sequence->n_rows - n_past + j, channel), n * sizeof(float));
+}
+
+static void convolve_block(const void *argument, size_t task, int worker)
+{
+    const struct conv_job *job = argument;
+    const struct batch *batch = job->op->batch;
+    for (size_t part = task / job->n_blocks, end = chain_end(batch, part); part < end; part++)
+        convolve_part(job, batch_sequence_at(batch, part), task % job->n_blocks * job->block_channels,
+                      worker);
 }
 
 void cpu_short_conv(struct call *call, const void *record)
@@ -69,14 +94,11 @@ struct kda_job {
 };
 
 /* One head of one sequence. Its state stays in the cache for all of the sequence's rows. */
-static void scan_head(const void *argument, size_t task, int worker)
+static void scan_part(const struct kda_job *job, const struct batch_sequence *sequence, size_t head,
+                      int worker)
 {
-    const struct kda_job *job = argument;
     const struct kda_op *op = job->op;
     const struct vector_kernels *vector = job->vector;
-    const size_t n_sequences = (size_t)op->batch->sequences.n_rows;
-    const struct batch_sequence *sequence = batch_sequence_at(op->batch, task % n_sequences);
-    const size_t head = task / n_sequences;
     const int n = op->q.width / op->beta.width;
     const size_t at = head * n;
 
@@ -101,6 +123,15 @@ static void scan_head(const void *argument, size_t task, int worker)
         vector->kda_step(f32_row(op->y, row) + at, state,
                          &(struct kda_token){q, k, f32_row(op->v, row) + at, decay, beta}, n);
     }
+}
+
+static void scan_head(const void *argument, size_t task, int worker)
+{
+    const struct kda_job *job = argument;
+    const struct batch *batch = job->op->batch;
+    const size_t n_parts = (size_t)batch->sequences.n_rows;
+    for (size_t part = task % n_parts, end = chain_end(batch, part); part < end; part++)
+        scan_part(job, batch_sequence_at(batch, part), task / n_parts, worker);
 }
 
 void cpu_kda(struct call *call, const void *record)

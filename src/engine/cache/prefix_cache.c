@@ -256,6 +256,18 @@ bool cache_take_slot(struct prefix_cache *c, struct lease *lease)
     return lease->own || !cache_has_state(c);
 }
 
+struct snapshot *cache_take_further_slot(struct prefix_cache *c)
+{
+    return take_slot(c, &(struct lease){0});
+}
+
+void cache_move_on(struct lease *lease, struct snapshot *slot)
+{
+    if (lease->own)
+        lease->own->use = SLOT_FREE;
+    lease->own = slot;
+}
+
 bool cache_begin_trial(struct prefix_cache *c, struct lease *lease)
 {
     if (lease->source || !cache_has_state(c))
@@ -356,6 +368,22 @@ void cache_snapshot(struct prefix_cache *c, struct lease *lease, enum snapshot_r
     s->used_at = c->slots.clock;
     if (reason == SNAPSHOT_PROMPT_END)
         snapshot_supersede_earlier(&c->slots, s);
+}
+
+void cache_secure(struct prefix_cache *c, struct lease *lease, int n_tokens)
+{
+    struct snapshot *latest = NULL;
+    for (int index = lease->n_secured / PAGE_TOKENS; c->save && index < CEIL_DIV(n_tokens, PAGE_TOKENS);
+         index++) {
+        struct block *b = block_at(c, lease, index);
+        struct snapshot *s = snapshot_within(b, n_tokens);
+        latest = s ? s : latest;
+        if (b->findable && b->position + PAGE_TOKENS <= n_tokens)
+            mark_for_saving(c, b);
+    }
+    if (latest && latest->saving == NOT_SAVED)
+        latest->saving = AWAITS_SAVING;
+    lease->n_secured = n_tokens;
 }
 
 void cache_release(struct prefix_cache *c, struct lease *lease, enum release how)

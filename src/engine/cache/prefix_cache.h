@@ -36,6 +36,7 @@ struct lease {
     struct id_list pages; /* from position 0; there may be empty ones at the end */
     int n_tokens;         /* that are computed */
     int n_found;          /* of those, the ones that were in the cache */
+    int n_secured;        /* of those, the ones that cache_secure has passed */
     struct block *shared; /* has the rows of the last, part-filled page, which the next step must copy */
     /* The state is in `source` if there is one, and else in `own`. The next step writes `own`. */
     struct snapshot *source, *own;
@@ -79,6 +80,13 @@ void cache_reserve(struct prefix_cache *c, struct lease *lease, int n_tokens);
 /* Finds a slot for the next step to write. Fails only while other sequences read all the snapshots. */
 bool cache_take_slot(struct prefix_cache *c, struct lease *lease);
 
+/* A further slot, for a step that leaves a snapshot on its way. NULL if there is none. It must be passed to
+ * cache_move_on before the next step is planned. */
+struct snapshot *cache_take_further_slot(struct prefix_cache *c);
+
+/* Between the commits of two parts of a step: the second has written `slot`. */
+void cache_move_on(struct lease *lease, struct snapshot *slot);
+
 /* After cache_take_slot: sees to it that the next step leaves the present state as it is. Fails if there is
  * no slot for that. */
 bool cache_begin_trial(struct prefix_cache *c, struct lease *lease);
@@ -91,6 +99,10 @@ void cache_commit(struct prefix_cache *c, struct lease *lease, const int32_t *id
 
 /* Keeps the lease's present state. */
 void cache_snapshot(struct prefix_cache *c, struct lease *lease, enum snapshot_reason reason);
+
+/* Has the pages and the latest snapshot of a lease's first `n_tokens` saved, as its release would. Their
+ * steps must have landed. */
+void cache_secure(struct prefix_cache *c, struct lease *lease, int n_tokens);
 
 enum release {
     RELEASE_UNUSED, /* nothing was computed */

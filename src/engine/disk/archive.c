@@ -129,8 +129,9 @@ static void save_item(void *context, struct cache_item item)
     const struct client *client = context;
     struct archive *a = client->archive;
     const struct block *b = item.block;
-    const struct entry_id id = {b->origin, key_of_tokens(&b->origin, b->tokens, item.n_tokens), item.n_tokens,
-                                item.slot != NO_SLOT};
+    const struct cache_key key =
+        item.n_tokens == PAGE_TOKENS ? b->key : key_of_tokens(&b->origin, b->tokens, item.n_tokens);
+    const struct entry_id id = {b->origin, key, item.n_tokens, item.slot != NO_SLOT};
     const uint64_t chain_bytes = (uint64_t)(b->position / PAGE_TOKENS) * file_bytes(a, PAGE_TOKENS, false) +
                                  file_bytes(a, id.n_tokens, a->slot_bytes > 0);
     if (chain_bytes > a->limit_bytes || catalog_find(&a->catalog, &id.key, id.has_state))

@@ -1,8 +1,8 @@
 /* The disk cache: a second, larger level under the prefix caches of all data groups.
  *
- * What finished sequences leave is written in the background. The engine waits only when it must evict
- * something that is still unwritten. Reading back does not hold up other sequences. A failure of the disk
- * costs only recomputation. The engine's thread alone may use an archive. */
+ * What finished sequences leave is written in the background, and so is a long one's progress. The engine
+ * waits only when it must evict something that is still unwritten. Reading back does not hold up other
+ * sequences. A failure of the disk costs only recomputation. The engine's thread alone may use an archive. */
 #pragma once
 
 #include "engine/engine.h"

@@ -73,7 +73,7 @@ static bool load_everywhere(struct team *t, struct error *err)
     uint64_t total_bytes = 0;
     for (int rank = n_ranks - 1; rank >= 0; rank--)
         total_bytes += model_take_place(t->model, rank);
-    t->extract = step_new(t->budget.step);
+    t->extract = step_new(budget_step_room(&t->budget));
     if (!(t->ranks = ranks_start(n_ranks, t->replies.options.timeout_s, replies_handlers(&t->replies), err)))
         return false;
     struct receipt receipt = {0};

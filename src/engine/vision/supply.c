@@ -81,11 +81,22 @@ void supply_pictures(struct scheduler *s)
         }
 }
 
-int supply_ready_rows(const struct sequence *q)
+static int first_unready(const struct sequence *q)
 {
     int i = q->first_held;
     while (i < q->end_held && q->encodings[i]->state == ENCODING_READY)
         i++;
+    return i;
+}
+
+bool supply_is_encoding(const struct sequence *q)
+{
+    return first_unready(q) < q->end_held;
+}
+
+int supply_ready_rows(const struct sequence *q)
+{
+    const int i = first_unready(q);
     return i < q->job->n_pictures ? MAX(0, q->job->pictures[i].position - q->lease.n_tokens) : INT_MAX;
 }
 

@@ -12,6 +12,9 @@ void supply_pictures(struct scheduler *s);
 /* The rows that can be computed before one needs a picture that is not ready. */
 int supply_ready_rows(const struct sequence *q);
 
+/* Whether a picture that it holds is not ready. That ends without any step of its own. */
+bool supply_is_encoding(const struct sequence *q);
+
 /* Points the sequence's rows of a step, which are its last, at their features. */
 void supply_features(const struct sequence *q, int n_rows, struct step *step);
 

@@ -7,8 +7,9 @@ import { askForKey, keyHeaders } from "./key.js";
  * @typedef {{ role: string, content: string | object[], reasoning_content?: string }} Message
  * @typedef {{ prompt_tokens: number, completion_tokens: number,
  *             prompt_tokens_details?: { cached_tokens?: number } }} Usage
- * @typedef {{ content: string, reasoning: string, finish?: string, usage?: Usage,
- *             seconds: number }} Piece `seconds` have passed since the request was sent
+ * @typedef {{ content: string, reasoning: string, finish?: string, usage?: Usage, read?: number,
+ *             seconds: number }} Piece `read` is the share of a long prompt that the model has been
+ *             through; `seconds` have passed since the request was sent
  */
 
 const BROKEN = "The connection to the server broke before the reply ended.";
@@ -54,12 +55,16 @@ export async function* chat(request, signal) {
   const body = JSON.stringify({ ...request, stream: true, stream_options: { include_usage: true } });
   const headers = { "Content-Type": "application/json" };
   const { response, sentMs } = await call("v1/chat/completions", { method: "POST", headers, body, signal });
-  for await (const data of eventData(response)) {
+  for await (const line of eventLines(response)) {
+    const seconds = (performance.now() - sentMs) / 1000;
+    const progress = /^: prefill (\d+)\/(\d+)/.exec(line);
+    if (progress) yield { content: "", reasoning: "", read: +progress[1] / +progress[2], seconds };
+    if (!line.startsWith("data:")) continue;
+    const data = line.slice("data:".length).trim();
     if (data === "[DONE]") return;
     const { error, choices, usage } = JSON.parse(data);
     if (error) throw new Error(`The reply failed: ${error.message}`);
     const { delta, finish_reason: finish } = choices[0] ?? {};
-    const seconds = (performance.now() - sentMs) / 1000;
     yield {
       content: delta?.content ?? "",
       reasoning: delta?.reasoning_content ?? "",
@@ -71,8 +76,8 @@ export async function* chat(request, signal) {
   throw new Error(BROKEN);
 }
 
-/** The data lines of an event stream. @param {Response} response */
-async function* eventData(response) {
+/** The lines of an event stream. @param {Response} response */
+async function* eventLines(response) {
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   while (reader) {
@@ -83,6 +88,6 @@ async function* eventData(response) {
     const lines = value.split("\n");
     lines[0] = unfinished + lines[0];
     unfinished = lines.pop() ?? "";
-    for (const line of lines) if (line.startsWith("data:")) yield line.slice("data:".length).trim();
+    yield* lines;
   }
 }

@@ -19,6 +19,7 @@ export class Reply {
   #title = element("summary", {}, ["Thinking…"]);
   #fold = element("details", { hidden: true }, [this.#title, this.#views.reasoning.node]);
   #footer = element("footer");
+  #progress = element("span", { className: "summary" });
   node = element("article", { className: "reply", ariaLabel: "Reply", ariaBusy: "true" }, [
     this.#fold,
     this.#views.content.node,
@@ -54,6 +55,11 @@ export class Reply {
     if (piece.content || piece.reasoning || piece.finish) {
       if (!this.begun) this.#firstSeconds = piece.seconds;
       this.#lastSeconds = piece.seconds;
+      this.#progress.remove();
+    }
+    if (piece.read !== undefined && !this.begun) {
+      this.#progress.textContent = `Reading the prompt: ${Math.floor(100 * piece.read)}%`;
+      this.#footer.append(this.#progress);
     }
     if (piece.finish === "length") this.#ending = "Cut off at the token limit";
     this.#usage = piece.usage ?? this.#usage;
@@ -101,6 +107,7 @@ export class Reply {
   }
 
   #close() {
+    this.#progress.remove();
     this.#draw();
     this.#views.reasoning.end();
     this.#views.content.end();

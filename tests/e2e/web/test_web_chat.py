@@ -46,6 +46,18 @@ def test_a_reply_streams_with_its_reasoning_folded(tab, model):
     }
 
 
+def test_a_long_prompt_shows_its_progress_until_the_reply_begins(tab, model):
+    read, rest = Event(), Event()
+    model.answer(b": prefill 427/1000\n\n", read, delta(content="Hello"), rest, finish())
+    tab.send("hi")
+    expect(tab.summary).to_have_text("Reading the prompt: 42%")
+    read.set()
+    expect(tab.text).to_have_text("Hello")
+    expect(tab.summary).to_have_count(0)
+    rest.set()
+    tab.wait()
+
+
 def test_settings_are_sent_only_when_set_and_outlive_a_reload(tab, model):
     model.say("one")
     tab.ask("a")

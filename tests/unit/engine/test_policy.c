@@ -6,13 +6,13 @@
 static void decodes_go_first_then_the_oldest_prompt_then_the_shortest(void **state)
 {
     (void)state;
-    struct claim claims[] = {{5000, 5000, false, 0, 0},
-                             {0, 7, false, 0, 0},
-                             {900, 900, false, 0, 0},
-                             {1, 1, true, 0, 0},
-                             {30, 30, false, 0, 0}};
+    struct claim claims[] = {{5000, .rows_to_go = 5000},
+                             {0, .rows_to_go = 7},
+                             {900, .rows_to_go = 900},
+                             {1, 1, .decoding = true},
+                             {30, .rows_to_go = 30}};
     policy_share_rows(claims, COUNT_OF(claims), policy_micro_batch(201, 1, 0, 0),
-                      (struct pace){0.01, 0.0001, 0});
+                      (struct pace){0.01, .row_s = 0.0001});
     const int expected[] = {50, 0, 120, 1, 30};
     for (size_t i = 0; i < COUNT_OF(claims); i++)
         assert_int_equal(claims[i].n_rows, expected[i]);
@@ -20,9 +20,14 @@ static void decodes_go_first_then_the_oldest_prompt_then_the_shortest(void **sta
 
 static int prompt_rows(struct pace pace, bool beside_decode)
 {
-    struct claim claims[] = {{100000, 100000, false, 0, 0}, {1, 1, true, 0, 0}};
+    struct claim claims[] = {{100000, .rows_to_go = 100000}, {1, 1, .decoding = true}};
     policy_share_rows(claims, 1 + beside_decode, policy_micro_batch(512, 1, 0, 0), pace);
     return claims[0].n_rows;
+}
+
+static struct pace pace_after_step(struct pace pace, int n_decodes, int n_prompt_rows, double elapsed_s)
+{
+    return pace_after_load(pace, (struct step_load){n_decodes, .n_prompt_rows = n_prompt_rows}, elapsed_s);
 }
 
 static void chunks_beside_decodes_follow_the_pace(void **state)
@@ -114,7 +119,7 @@ static void a_prompt_is_paced_for_decodes_in_other_groups(void **state)
     struct claim prompt = {.most_rows = 5000, .rows_to_go = 5000};
     struct step_room room = policy_micro_batch(512, 1, 0, 0);
     room.holds_up_decodes = true;
-    policy_share_rows(&prompt, 1, room, (struct pace){0.01, 0.002, 0});
+    policy_share_rows(&prompt, 1, room, (struct pace){0.01, .row_s = 0.002});
     assert_int_equal(prompt.n_rows, 100);
 }
 

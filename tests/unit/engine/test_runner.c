@@ -15,6 +15,7 @@ struct fixture {
     struct budget budget;
     struct runner *runner;
     struct step *step;
+    const struct sequence *latest; /* in the step */
     float logits[STEP_TOKENS][TINY_VOCAB];
     const float *wanted[STEP_TOKENS]; /* for each output of the step */
     struct text {
@@ -109,13 +110,16 @@ static void run(struct fixture *f, float *logits)
 
 static void add_moving(struct fixture *f, struct sequence *s, int n_rows, int n_outputs, int32_t target_slot)
 {
-    const int first = step_add(f->step, (struct step_part){.ids = s->text->ids + s->position,
-                                                           .n_rows = n_rows,
-                                                           .position = s->position,
-                                                           .n_outputs = n_outputs,
-                                                           .pages = s->pages,
-                                                           .source_slot = s->position ? s->slot : NO_SLOT,
-                                                           .target_slot = target_slot});
+    const int first =
+        step_add(f->step, (struct step_part){.ids = s->text->ids + s->position,
+                                             .n_rows = n_rows,
+                                             .position = s->position,
+                                             .n_outputs = n_outputs,
+                                             .pages = s->pages,
+                                             .source_slot = s->position ? s->slot : NO_SLOT,
+                                             .target_slot = target_slot,
+                                             .continues = f->latest == s && f->step->count.n_sequences});
+    f->latest = s;
     s->position += n_rows;
     s->slot = target_slot;
     for (int i = 0; i < n_outputs; i++)
@@ -239,6 +243,22 @@ static void a_step_into_another_slot_leaves_the_source_as_it_was(void **state)
     }
 }
 
+/* The second part is shorter than the convolution, and the third crosses the top-k and a page's edge. */
+static void parts_of_one_sequence_run_in_order_and_each_leaves_its_state(void **state)
+{
+    struct fixture *f = *state;
+    poison_all(f);
+    struct sequence s = {&f->texts[1], NO_SLOT, {6, 1, 3}, 0};
+    struct sequence snapshots[N_TEXTS];
+    for (int i = 0; i < N_TEXTS; i++) {
+        add_moving(f, &s, (int[]){9, 1, 70}[i], 1, N_TEXTS - i);
+        snapshots[i] = s;
+    }
+    run_and_compare(f);
+    for (int i = N_TEXTS; i-- > 0;)
+        advance(f, &snapshots[i], 2);
+}
+
 static void an_exported_sequence_goes_on_in_other_places(void **state)
 {
     struct fixture *f = *state;
@@ -291,7 +311,8 @@ static void feed(struct fixture *f, const int32_t *ids, int step_rows, int32_t s
     for (int i = 0; i < LONG_PAGES; i++)
         pages[i] = slot * LONG_PAGES + i;
     for (int at = 0; at < LONG_TOKENS; at += step_rows) {
-        step_add(f->step, (struct step_part){ids + at, step_rows, at, 1, pages, at ? slot : NO_SLOT, slot});
+        step_add(f->step,
+                 (struct step_part){ids + at, step_rows, at, 1, pages, at ? slot : NO_SLOT, slot, false});
         run(f, f->logits[slot]);
     }
 }
@@ -340,6 +361,7 @@ int main(void)
         cmocka_unit_test(a_ragged_batch_gives_each_sequence_its_own_bits),
         cmocka_unit_test(short_prompts_see_nothing_of_the_last_owner),
         cmocka_unit_test(nan_in_one_sequence_stays_there),
+        cmocka_unit_test(parts_of_one_sequence_run_in_order_and_each_leaves_its_state),
         cmocka_unit_test(an_exported_sequence_goes_on_in_other_places),
     };
     const struct CMUnitTest places[] = {

@@ -171,16 +171,20 @@ static struct budget with_ranks(struct budget b, int n_stages, int n_lanes)
     return b;
 }
 
-static void check_random_traffic(int n_stages, int n_lanes, int draft_tokens)
+static void check_random_traffic(int n_stages, int n_lanes, int draft_tokens, bool streams_weights)
 {
+    int64_t n_further_parts = 0;
     struct engine_stats sum = {0};
     for (uint64_t seed = 0; seed < 200; seed++) {
         struct random r = {seed << 32};
         const int n_seats = 1 + random_below(&r, 6);
         const int n_pages = 2 * n_seats + random_below(&r, 12);
         const int n_slots = seed % 3 ? n_seats + random_below(&r, 3) * random_below(&r, 6) : 0;
-        struct simulation *sim = simulation_new(with_ranks(
-            toy_budget(n_seats, n_pages, n_slots, n_seats + random_below(&r, 130)), n_stages, n_lanes));
+        const int step_rows = n_seats + random_below(&r, streams_weights ? 1000 : 130);
+        struct budget budget =
+            with_ranks(toy_budget(n_seats, n_pages, n_slots, step_rows), n_stages, n_lanes);
+        budget.streams_weights = streams_weights;
+        struct simulation *sim = simulation_new(budget);
         sim->scheduler.drafts = (struct draft_options){draft_tokens, .always = seed % 4 > 0};
         sim->scheduler.new_drafter = toy_drafter_new;
         struct toy_job *jobs[40];
@@ -194,8 +198,10 @@ static void check_random_traffic(int n_stages, int n_lanes, int draft_tokens)
         }
         simulation_drain(sim);
         scheduler_add_stats(&sim->scheduler, &sum);
+        n_further_parts += sim->n_further_parts;
         finish_all(sim, jobs, COUNT_OF(jobs));
     }
+    assert_true(!streams_weights || n_further_parts > 1000);
     assert_true(sum.total_preemptions > 100 && sum.total_cached_tokens > 100000);
     for (int n_accepted = 0; draft_tokens && n_accepted <= draft_tokens; n_accepted++)
         assert_true(sum.total_drafts[n_accepted] > 1000);
@@ -204,22 +210,29 @@ static void check_random_traffic(int n_stages, int n_lanes, int draft_tokens)
 static void any_traffic_ends_rightly_on_any_pool(void **state)
 {
     (void)state;
-    check_random_traffic(1, 1, 0);
+    check_random_traffic(1, 1, 0, false);
 }
 
 static void and_with_steps_in_flight_and_pages_in_lanes(void **state)
 {
     (void)state;
-    check_random_traffic(4, 1, 0);
-    check_random_traffic(1, 3, 0);
-    check_random_traffic(2, 2, 0);
+    check_random_traffic(4, 1, 0, false);
+    check_random_traffic(1, 3, 0, false);
+    check_random_traffic(2, 2, 0, false);
 }
 
 static void and_with_drafts_of_which_any_part_is_right(void **state)
 {
     (void)state;
-    check_random_traffic(1, 1, 7);
-    check_random_traffic(3, 2, 4);
+    check_random_traffic(1, 1, 7, false);
+    check_random_traffic(3, 2, 4, false);
+}
+
+static void and_with_snapshots_inside_steps(void **state)
+{
+    (void)state;
+    check_random_traffic(1, 1, 0, true);
+    check_random_traffic(3, 2, 4, true);
 }
 
 static void one_prompt_fills_a_pipeline(void **state)
@@ -281,6 +294,7 @@ int main(void)
         cmocka_unit_test(any_traffic_ends_rightly_on_any_pool),
         cmocka_unit_test(and_with_steps_in_flight_and_pages_in_lanes),
         cmocka_unit_test(and_with_drafts_of_which_any_part_is_right),
+        cmocka_unit_test(and_with_snapshots_inside_steps),
         cmocka_unit_test(one_prompt_fills_a_pipeline),
         cmocka_unit_test(decodes_are_spread_over_the_stages_and_none_is_left_out),
         cmocka_unit_test(nor_if_steps_land_before_the_pipeline_is_full),

@@ -69,7 +69,7 @@ struct simulation *simulation_new(struct budget budget)
     struct simulation *sim = xmalloc(sizeof *sim);
     *sim = (struct simulation){
         .budget = budget,
-        .step = step_new(budget.step),
+        .step = step_new(budget_step_room(&budget)),
         .rows = xcalloc((size_t)budget.n_pages * PAGE_TOKENS, sizeof *sim->rows),
         .slots = xcalloc((size_t)budget.n_slots, sizeof *sim->slots),
         .logits = xcalloc((size_t)budget.layout.pp * budget.step.n_outputs * TOY_VOCAB, sizeof *sim->logits),
@@ -221,9 +221,13 @@ static void run_sequence(struct simulation *sim, const struct batch_sequence *q,
         check_past(sim, q);
     if (sim->budget.slot_bytes) {
         assert_int_equal(q->source_slot == NO_SLOT ? EMPTY_HASH : sim->slots[q->source_slot], hash);
-        for (const struct batch_sequence *other = step_sequences(step); other < q; other++)
-            assert_true(other->target_slot != q->source_slot && other->target_slot != q->target_slot &&
-                        other->source_slot != q->target_slot);
+        for (const struct batch_sequence *other = step_sequences(step); other < q; other++) {
+            const bool continues =
+                sim->budget.streams_weights && other + 1 == q && other->first_page == q->first_page;
+            assert_int_equal(other->target_slot == q->source_slot, continues);
+            assert_true(other->target_slot != q->target_slot && other->source_slot != q->target_slot);
+            sim->n_further_parts += continues;
+        }
     }
     for (int i = 0; i < q->n_rows; i++) {
         hash = hash_on(hash, step_ids(step)[q->first_row + i]);
@@ -260,8 +264,9 @@ static void land_oldest(struct simulation *sim)
 {
     const int flight = sim->oldest_flight;
     const struct step_load load = scheduler_apply(&sim->scheduler, flight, logits_of(sim, flight), NULL);
-    sim->pace = pace_after_load(sim->pace, load,
-                                0.02 + 0.001 * (load.n_decodes + load.n_prompt_rows + load.n_draft_rows));
+    sim->step_s = 0.02 + 0.001 * (load.n_decodes + load.n_prompt_rows + load.n_draft_rows) +
+                  sim->key_s * load.depth * load.n_prompt_rows;
+    sim->pace = pace_after_load(sim->pace, load, sim->step_s);
     sim->oldest_flight = (flight + 1) % sim->budget.layout.pp;
     sim->n_flying--;
 }
