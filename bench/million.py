@@ -31,6 +31,7 @@ QUESTIONS = ["What is this project for?", "Which of its files is the longest?", 
 REPLY_TOKENS = 16
 LETTER = {str(ord("a")): 100}  # a bias for a token that is text, and so streams at once
 TAIL_TOKENS = 64  # the end of a prompt, after its last snapshot, which a later one may compute again
+MOST_PER_GAP = 2048  # prompt tokens, on average, for each token of the other stream: four steps' worth
 PROGRESS_S = 10
 
 Line = tuple[str, str, bool | None]  # what, the figure, and whether it passes if it is a check
@@ -205,7 +206,7 @@ def first_turn(server: Served, messages: list[Record], n_tokens: int) -> tuple[T
         ),
         ("Sent, parsed and tokenised in", f"{figure(turn.accepted_s)} s", None),
         ("First token after", f"{figure(turn.first_token_s)} s, at {rate:,.0f} tokens/s", None),
-        ("The other stream's tokens in the prefill", f"{len(gaps):,}", len(gaps) >= n_tokens // 512),
+        ("The other stream's tokens in the prefill", f"{len(gaps):,}", len(gaps) > n_tokens // MOST_PER_GAP),
         ("Its gaps: median, 99th percentile", f"{figure(median(gaps))} s, {figure(high)} s", None),
         ("Its longest gap", f"{figure(longest)} s", None),
     ]

@@ -53,11 +53,18 @@ void wire_list_free(struct wire_list *list)
     buffer_free(&list->text);
 }
 
+/* A million of them may be written on the event loop, which jansson would hold up several times as long. */
 json_t *wire_ids(const struct id_list *ids, size_t first)
 {
     struct wire_list list = {0};
-    for (size_t i = first; i < ids->count; i++)
-        wire_list_add(&list, json_integer(ids->ids[i]));
+    for (size_t i = first; i < ids->count; i++) {
+        char text[16];
+        char *at = text + sizeof text;
+        for (uint32_t rest = (uint32_t)ids->ids[i]; rest || at == text + sizeof text; rest /= 10)
+            *--at = (char)('0' + rest % 10);
+        *--at = i == first ? '[' : ',';
+        buffer_add(&list.text, at, (size_t)(text + sizeof text - at));
+    }
     return wire_list_take(&list);
 }
 
