@@ -63,4 +63,8 @@ include(cmake/standin.cmake)
 if(CAIRN_TESTS)
     enable_testing()
     add_subdirectory(tests)
+else() # bench/million.py needs this one tool, and nothing else of the tests
+    add_executable(check_selection EXCLUDE_FROM_ALL tests/tools/check_selection.c)
+    target_link_libraries(check_selection PRIVATE libcairn)
+    set_target_properties(check_selection PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
 endif()

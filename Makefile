@@ -77,6 +77,7 @@ bench: bench-tools
 
 # One that fails does not keep the others from running.
 bench-long: bench-tools
+	@scripts/build build check_selection
 	@failed=; for name in $(LONG_BENCHMARKS); do \
 		build/venv/bin/python bench/$$name.py $(BENCH_FLAGS) || failed="$$failed bench/$$name.py"; echo; \
 	done; [ -z "$$failed" ] || { echo "These failed:$$failed" >&2; exit 1; }
