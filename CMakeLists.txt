@@ -52,6 +52,12 @@ add_library(libcairn STATIC ${kernel_sources} ${library_sources})
 set_target_properties(libcairn PROPERTIES OUTPUT_NAME cairn)
 target_link_libraries(libcairn PUBLIC PkgConfig::LIBRARIES ${GIF_LIBRARY} Threads::Threads m)
 
+pkg_check_modules(LIBURING IMPORTED_TARGET liburing) # without it, threads read streamed weights
+if(LIBURING_FOUND)
+    set_source_files_properties(src/base/disk_reader.c PROPERTIES COMPILE_DEFINITIONS CAIRN_URING)
+    target_link_libraries(libcairn PUBLIC PkgConfig::LIBURING)
+endif()
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(cairn ${cli_sources})
 target_link_libraries(cairn PRIVATE libcairn PkgConfig::LIBEDIT)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/ops.h"
+#include "backend/streaming.h"
 
 enum precision { PRECISION_FAST, PRECISION_EXACT };
 enum quantization { QUANTIZE_NONE, QUANTIZE_Q8, QUANTIZE_Q4 };
@@ -17,6 +18,7 @@ struct device_options {
     int n_threads;
     enum device_kind { DEVICE_CPU, DEVICE_ASCEND } kind;
     enum cache_choice cache;
+    enum streaming_mode streaming;
 
     /* Only for Ascend. */
     bool int4_experts;
@@ -53,6 +55,8 @@ struct device {
     struct backend *(*open)(const struct device *d, struct fabric *fabric, const struct place *place,
                             struct error *err);
     void (*release)(struct device *d); /* optional */
+    /* Only if it can stream weights: the least memory in which it can take a part of this one. */
+    size_t (*piece_bytes)(const struct device *d, const struct weight_source *source);
 };
 
 /* The type that the options choose for a cache, or else `automatic`. */
@@ -100,6 +104,12 @@ struct backend {
     struct loss experts_loss; /* if they were requantised while loading */
     /* Takes about a second, and some memory beyond any budget. Nothing may be queued. */
     bool (*measure)(struct stream *s, struct ceilings *out, struct error *err);
+
+    /* Only if the device can stream: before the first streamed weight is added, and after the last. A failed
+     * read spoils all results up to the next fence, and nothing beyond. */
+    bool (*begin_streaming)(struct backend *b, struct streaming_sizes sizes, struct error *err);
+    bool (*measure_disk)(struct backend *b, struct disk_facts *out, struct error *err);
+    struct streaming_counts streamed;
 };
 
 struct stream_sizes {

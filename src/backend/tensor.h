@@ -97,6 +97,7 @@ struct weight {
     enum dtype type; /* of the source; DTYPE_U8 means MXFP4 */
     enum weight_use use;
     bool is_experts;
+    bool is_streamed; /* it stays on the disk; only for a device that has `piece_bytes` */
 };
 
 struct weight_rows {
@@ -105,11 +106,32 @@ struct weight_rows {
     uint8_t *scales; /* MXFP4 only: [n, n_inputs / 32] */
 };
 
+enum { MAX_EXTENTS = 2 };
+
+/* Rows of one matrix, and the runs of bytes in files that they are made of. Random weights need none. */
+struct weight_piece {
+    int matrix, first, n;
+    int n_extents;
+    struct weight_extent {
+        const char *path;
+        int fd;
+        uint64_t offset;
+        size_t size_bytes;
+        const char *bytes; /* once they have been read */
+    } extents[MAX_EXTENTS];
+};
+
 /* Where a weight's values come from. It can be read from any thread for as long as the back end is open. */
 struct weight_source {
     struct weight shape;
     bool (*read)(const void *context, const struct weight_rows *rows, struct error *err);
     const void *context;
+
+    /* For a streamed weight, whose back end does the reading. The first fills in a piece's extents. The
+     * second gives any rows of a piece that has been read, and may point them into it. Neither allocates. */
+    void (*locate)(const void *context, struct weight_piece *piece);
+    void (*arrange)(const void *context, const struct weight_piece *piece, struct weight_rows *rows);
+    size_t row_bytes, extra_bytes; /* the extents of n rows come to at most n * row_bytes + extra_bytes */
 };
 
 enum { PAGE_TOKENS = 64, NO_SLOT = -1 };

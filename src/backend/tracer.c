@@ -106,7 +106,7 @@ static struct expert_load find_load(const struct tracer *t, struct stream *s, co
     for (size_t i = 0; is_sound && i < n_choices; i++)
         if (choices[i] >= 0 && choices[i] < n_experts)
             counts[choices[i]]++;
-    if (is_sound && t->fabric)
+    if (t->fabric)
         add_other_groups(t->fabric, p.data, counts, n_experts);
     struct expert_load load = {.n_held = held.n};
     for (int i = held.first; i < held.first + held.n; i++) {

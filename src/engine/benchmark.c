@@ -12,7 +12,7 @@ enum { WARM_UP_TOKENS = 32, MOST_EVENTS = 1 << 20 /* of a rank, in a phase */ };
 /* Sequence i is in group i mod n_groups, where it has slot i / n_groups, and a run of pages. */
 struct trial {
     struct pipeline pipeline;
-    int vocab_size, step_rows, sequence_pages;
+    int n_ranks, vocab_size, step_rows, sequence_pages;
     int32_t *ids, *pages;
     struct random random;
     double epoch_s;
@@ -161,7 +161,19 @@ static bool end_trace(struct team *team, struct trace *trace, struct error *err)
                       MOST_EVENTS));
 }
 
-static bool run_phase(struct trial *t, const struct benchmark *b, enum phase phase, double *tokens_per_s,
+/* Takes away the ranks' counts so far, with a sign of -1; or adds them. */
+static void add_streamed(struct streaming_counts *sum, const struct trial *t, int sign)
+{
+    for (int rank = 0; rank < t->n_ranks; rank++) {
+        const struct streaming_counts c = team_report(t->pipeline.team, rank).streamed;
+        sum->read_bytes += sign * c.read_bytes;
+        sum->expert_hits += sign * c.expert_hits;
+        sum->expert_misses += sign * c.expert_misses;
+        sum->waited_s += sign * c.waited_s;
+    }
+}
+
+static bool run_phase(struct trial *t, struct benchmark *b, enum phase phase, double *tokens_per_s,
                       struct error *err)
 {
     const int count = phase == PHASE_PREFILL ? b->prompt : b->generate;
@@ -169,12 +181,14 @@ static bool run_phase(struct trial *t, const struct benchmark *b, enum phase pha
         return true;
     if (b->profile)
         team_begin_trace(t->pipeline.team, (struct trace_wish){t->epoch_s, MOST_EVENTS});
+    add_streamed(&b->streamed[phase], t, -1);
     const double started_s = clock_seconds();
     if (!(phase == PHASE_PREFILL ? prefill(t, b->batch, b->depth, count, err)
                                  : decode(t, b->batch, b->depth + b->prompt, count, err)))
         return false;
     const double wall_s = clock_seconds() - started_s;
     *tokens_per_s = (double)b->batch * count / wall_s;
+    add_streamed(&b->streamed[phase], t, 1);
     if (!b->profile)
         return true;
     b->profile->wall_s[phase] = wall_s;
@@ -210,7 +224,8 @@ bool benchmark_run(struct benchmark *b, struct model *m, const struct device *de
     const struct layout *l = &budget->layout;
     const int n_tokens = b->depth + b->prompt + b->generate;
     const int n_slots = CEIL_DIV(b->batch, l->dp);
-    struct trial t = {.vocab_size = m->vocab_size,
+    struct trial t = {.n_ranks = layout_ranks(l),
+                      .vocab_size = m->vocab_size,
                       .step_rows = budget->step.n_rows,
                       .sequence_pages = ROUND_UP(CEIL_DIV(n_tokens, PAGE_TOKENS), l->cp)};
     if (n_slots > budget->step.n_sequences || (int64_t)n_slots * t.sequence_pages > budget->n_pages)

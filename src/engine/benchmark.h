@@ -12,6 +12,7 @@ struct benchmark {
     struct profile *profile; /* optional; after any outcome the caller frees its traces */
 
     double prefill_tokens_per_s, decode_tokens_per_s; /* results, summed over the batch; 0 if skipped */
+    struct streaming_counts streamed[PHASES];         /* summed over the ranks; without `most_expert_reads` */
     struct rank_report reports[MAX_RANKS];
 };
 

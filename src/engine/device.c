@@ -15,6 +15,8 @@ struct device_options device_options_read(const struct json_fields *f)
         json_field_choice(f, "quantize", QUANTIZE_NONE, (const char *const[]){"none", "q8", "q4", NULL});
     o.cache =
         json_field_choice(f, "cache_type", CACHE_AUTO, (const char *const[]){"auto", "bf16", "int8", NULL});
+    o.streaming = json_field_choice(f, "streaming", STREAMING_DIRECT,
+                                    (const char *const[]){"direct", "buffered", "off", NULL});
     o.int4_experts = json_field_choice(f, "experts", 0, (const char *const[]){"lossless", "int4", NULL});
     struct error problem;
     if (!fusions_parse(json_field_string(f, "no_fuse", ""), &o.unfused, &problem))

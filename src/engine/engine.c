@@ -161,13 +161,14 @@ static bool start(struct engine *e, struct model *m, struct error *err)
 {
     const struct engine_options *o = &e->options;
     struct group_services *s = &e->services;
-    const struct team_options team = {
-        o->rank_timeout_s, o->chooses_threads, o->cache_dir || o->hands_over, wake, on_failure, e};
+    const struct team_options team = {o->rank_timeout_s, o->chooses_threads, wake, on_failure, e};
+    uint64_t weights = 0;
     if ((o->cache_dir && !(s->archive = archive_open(o, &e->budget, wake, e, err))) ||
+        ((o->cache_dir || o->hands_over) && !weights_checksum(&m->weights, &weights, err)) ||
         !(s->team = team_open(m, e->device, &e->budget, team, err)) ||
         (m->vision && !(s->loader = loader_new(wake, e, err))))
         return false;
-    e->identity = identity_take(m, e->device, &e->budget, s->team);
+    e->identity = identity_take(m, e->device, &e->budget, weights);
     if (s->archive)
         s->fingerprint = fingerprint_of(&e->identity, e->device);
     groups_init(&e->groups, m, &e->budget, *s);
@@ -273,7 +274,9 @@ struct rank_stats engine_rank_stats(struct engine *e, int rank)
     stats.stage = place.pipeline.index;
     stats.group = place.data.index;
     stats.memory_bytes = status.memory_bytes;
-    stats.weight_bytes = team_report(e->services.team, rank).weight_bytes;
+    const struct rank_report report = team_report(e->services.team, rank);
+    stats.weight_bytes = report.weight_bytes;
+    stats.streamed = report.streamed;
     stats.page_bytes = budget_page_bytes(e->model, e->device, &place);
     stats.slot_bytes = budget_slot_bytes(e->model, e->device, &place);
     stats.n_pages = e->budget.n_pages / l->cp;

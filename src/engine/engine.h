@@ -44,6 +44,7 @@ struct rank_stats {
     int n_held_pages, n_cached_pages, n_pages;
     int n_held_slots, n_cached_slots;
     int n_running; /* in its group */
+    struct streaming_counts streamed;
 };
 
 /* What two engines must agree on, to use each other's cached values. */

@@ -10,18 +10,16 @@
 enum { VALUES_REVISION = 2 };
 
 struct engine_identity identity_take(const struct model *m, const struct device *device,
-                                     const struct budget *budget, struct team *team)
+                                     const struct budget *budget, uint64_t weights)
 {
-    struct engine_identity id = {.config = m->config_checksum,
-                                 .precision = (int)device->options.precision,
-                                 .quantization = (int)device->options.quantization,
-                                 .int4_experts = device->options.int4_experts,
-                                 .cache_type = (int)device->cache_type,
-                                 .page_bytes = budget->page_bytes,
-                                 .slot_bytes = budget->slot_bytes};
-    for (int rank = 0; rank < layout_ranks(&budget->layout); rank++)
-        id.weights += team_report(team, rank).weights_checksum;
-    return id;
+    return (struct engine_identity){.config = m->config_checksum,
+                                    .weights = weights,
+                                    .precision = (int)device->options.precision,
+                                    .quantization = (int)device->options.quantization,
+                                    .int4_experts = device->options.int4_experts,
+                                    .cache_type = (int)device->cache_type,
+                                    .page_bytes = budget->page_bytes,
+                                    .slot_bytes = budget->slot_bytes};
 }
 
 struct cache_key fingerprint_of(const struct engine_identity *id, const struct device *device)

@@ -4,11 +4,10 @@
 
 #include "engine/cache/key.h"
 #include "engine/engine.h"
-#include "engine/team/team.h"
 
-/* The team must have been opened with `wants_checksum`. */
+/* `weights` is their checksum. */
 struct engine_identity identity_take(const struct model *m, const struct device *device,
-                                     const struct budget *budget, struct team *team);
+                                     const struct budget *budget, uint64_t weights);
 
 /* For the disk. It adds the device's kernels, so that a hit gives the bits that computing would. */
 struct cache_key fingerprint_of(const struct engine_identity *identity, const struct device *device);

@@ -137,8 +137,8 @@ bool groups_plan(struct groups *g)
     return has_more;
 }
 
-/* The groups wait for one another, so the fullest sets the pace. */
-static void land_oldest(struct groups *g)
+/* The groups wait for one another, so the fullest sets the pace. Returns false after a failure. */
+static bool land_oldest(struct groups *g)
 {
     const struct flight *flight;
     struct error failure;
@@ -153,15 +153,22 @@ static void land_oldest(struct groups *g)
                                   MAX(most.n_draft_rows, load.n_draft_rows), MAX(most.depth, load.depth)};
     }
     g->pace = pace_after_load(g->pace, most, flight->elapsed_s);
+    for (int i = 0; !ok && g->pipeline.depth > 1 && i < g->count; i++)
+        scheduler_fail_borrowers(&g->list[i].scheduler, &failure);
     if (++g->total_steps % STEPS_BETWEEN_BALANCES == 0)
         groups_balance(g);
+    return ok;
 }
 
 bool groups_land(struct groups *g)
 {
     const uint64_t n_before = g->total_steps;
-    while (pipeline_can_land(&g->pipeline))
-        land_oldest(g);
+    bool ok = true;
+    /* The flights behind a failed one may have built on it, so all must be down before another is planned. */
+    while (ok ? pipeline_can_land(&g->pipeline) : g->pipeline.n_flying > 0)
+        ok &= land_oldest(g);
+    if (!ok)
+        team_recover(g->pipeline.team);
     return g->total_steps > n_before;
 }
 

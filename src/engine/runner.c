@@ -9,6 +9,7 @@ struct runner {
     struct stream stream;
     struct step_tensors tensors;
     uint64_t weight_bytes;
+    struct disk_facts disk;
 };
 
 static bool wait_for_all(struct runner *r, struct error *err)
@@ -29,7 +30,10 @@ struct runner *runner_open(struct model *m, const struct device *device, const s
     if ((r->backend = device->open(device, fabric, &m->place, err)) &&
         stream_open(&r->stream, r->backend, needs.stream, err) &&
         budget_allocate(budget, m, r->backend, &r->tensors, err) &&
-        weights_load(&m->weights, r->backend, err) && wait_for_all(r, err))
+        (!budget->streams_weights || r->backend->begin_streaming(r->backend, needs.residency.sizes, err)) &&
+        weights_load(&m->weights, r->backend, err) &&
+        (!budget->streams_weights || r->backend->measure_disk(r->backend, &r->disk, err)) &&
+        wait_for_all(r, err))
         return r;
     runner_close(r);
     return NULL;
@@ -52,6 +56,16 @@ uint64_t runner_weight_bytes(const struct runner *r)
 struct loss runner_experts_loss(const struct runner *r)
 {
     return r->backend->experts_loss;
+}
+
+struct disk_facts runner_disk(const struct runner *r)
+{
+    return r->disk;
+}
+
+struct streaming_counts runner_streamed(const struct runner *r)
+{
+    return r->backend->streamed;
 }
 
 /* The part's first plane, if this rank has it and it is of that kind. Its scales are the next. */

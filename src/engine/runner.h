@@ -17,6 +17,10 @@ void runner_close(struct runner *r);
 uint64_t runner_weight_bytes(const struct runner *r);
 struct loss runner_experts_loss(const struct runner *r);
 
+/* Both are zeros unless weights are streamed. */
+struct disk_facts runner_disk(const struct runner *r);
+struct streaming_counts runner_streamed(const struct runner *r);
+
 /* Queues a step. Until it is collected, the step must not change, and `logits`, which gets this rank's
  * share of a row for each of its outputs, must not be read. Several steps may be in flight, each with a fence
  * of its own. */

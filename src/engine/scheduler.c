@@ -328,6 +328,15 @@ struct step_load scheduler_apply(struct scheduler *s, int flight, const float *l
     return load;
 }
 
+void scheduler_fail_borrowers(struct scheduler *s, const struct error *failure)
+{
+    for (struct sequence *q = TAILQ_FIRST(&s->running), *next; q; q = next) {
+        next = TAILQ_NEXT(q, link);
+        if (q->lease.n_found && !q->is_over && !sequence_fail(q, failure))
+            seats_retire(s, q, RELEASE_DISCARD);
+    }
+}
+
 struct sequence *scheduler_take_ended(struct scheduler *s)
 {
     struct sequence *q = TAILQ_FIRST(&s->ended);

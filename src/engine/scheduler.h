@@ -76,6 +76,10 @@ void scheduler_plan(struct scheduler *s, struct step *step, int flight, struct t
 struct step_load scheduler_apply(struct scheduler *s, int flight, const float *logits,
                                  const struct error *failure);
 
+/* With several stages, a sequence may have found in the cache what a failed flight was to compute. This fails
+ * all that have found anything. */
+void scheduler_fail_borrowers(struct scheduler *s, const struct error *failure);
+
 /* The next sequence that has ended, for the caller to finish; or NULL. */
 struct sequence *scheduler_take_ended(struct scheduler *s);
 

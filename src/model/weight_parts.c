@@ -42,39 +42,12 @@ static struct window window_of(const struct weight_entry *e, const struct place 
     return w;
 }
 
-/* What several ranks have is counted by the first of them. */
-static struct window counted_part(const struct weight_entry *e, const struct place *p)
-{
-    struct window own = e->held;
-    if (e->spec.n_experts)
-        return own;
-    if (p->data.index > 0 || e->spec.transform == GIVEN ||
-        (e->owner == OWNER_BOTH_ENDS && !place_is_first_stage(p)))
-        return (struct window){0};
-    if (p->tensor.index == 0)
-        return own;
-    struct place before = *p;
-    before.context.index = --before.tensor.index % p->context.size;
-    const struct window theirs = window_of(e, &before);
-    struct share *cut = e->spec.inputs.rule ? &own.inputs : &own.outputs;
-    const struct share taken = e->spec.inputs.rule ? theirs.inputs : theirs.outputs;
-    if (theirs.matrices.first == own.matrices.first)
-        *cut = (struct share){taken.first + taken.n, cut->first + cut->n - taken.first - taken.n};
-    return own;
-}
-
-static struct weight held_shape(const struct weight_entry *e)
-{
-    return (struct weight){e->held.matrices.n, e->held.outputs.n, e->held.inputs.n,
-                           e->shape.type,      e->shape.use,      e->shape.is_experts};
-}
-
-static uint64_t held_bytes(const struct weight_table *t)
+uint64_t weights_load_bytes(const struct weight_table *t)
 {
     uint64_t size_bytes = 0;
     for (const struct weight_entry *e = t->entries; e < t->entries + t->count; e++) {
-        const struct weight shape = held_shape(e);
-        size_bytes += weight_source_bytes(&shape);
+        const struct weight shape = weight_entry_source(e).shape;
+        size_bytes += e->is_streamed ? 0 : weight_source_bytes(&shape);
     }
     return size_bytes;
 }
@@ -83,18 +56,18 @@ uint64_t weights_select(struct weight_table *t, const struct place *place)
 {
     for (struct weight_entry *e = t->entries; e < t->entries + t->count; e++) {
         e->held = window_of(e, place);
-        e->counted = counted_part(e, place);
+        e->is_streamed = false;
     }
-    return held_bytes(t);
+    return weights_load_bytes(t);
 }
 
 bool weights_load(struct weight_table *t, struct backend *backend, struct error *err)
 {
-    struct progress progress = progress_start("loading weights", PROGRESS_BYTES, 0, held_bytes(t));
+    struct progress progress = progress_start("loading weights", PROGRESS_BYTES, 0, weights_load_bytes(t));
     bool ok = true;
-    t->checksum = t->read_bytes = 0;
+    t->read_bytes = 0;
     for (struct weight_entry *e = t->entries; ok && e < t->entries + t->count; e++) {
-        const struct weight_source source = {held_shape(e), weight_entry_read, e};
+        const struct weight_source source = weight_entry_source(e);
         *e->spec.handle = source.shape.count ? backend_add_weight(backend, &source, err) : NULL;
         ok = *e->spec.handle || !source.shape.count;
         progress_update(&progress, t->read_bytes);

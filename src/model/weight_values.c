@@ -7,22 +7,26 @@
 
 /* Each row has its own seed, so its values do not depend on who reads it, or with which others. A matrix
  * keeps the size of its input, as a trained one roughly does. */
-static void draw_row(const struct weight_entry *e, const struct weight_rows *rows, int index)
+static void draw_row(const struct weight_entry *e, const struct weight_rows *rows, size_t index)
 {
-    const size_t n = (size_t)e->shape.n_inputs;
-    struct random random = {e->seed << 48 ^ (uint64_t)rows->matrix << 28 ^ (uint64_t)(rows->first + index)};
+    const size_t matrix = (size_t)e->held.matrices.first + rows->matrix;
+    struct random random = {e->seed << 48 ^ matrix << 28 ^ (e->held.outputs.first + rows->first + index)};
     random.state = random_bits(&random);
+    const size_t n = (size_t)e->held.inputs.n;
+    const int inputs_per_draw = e->shape.type == DTYPE_U8 ? 2 * sizeof(uint64_t) : 1;
+    for (int skipped = 0; skipped < e->held.inputs.first; skipped += inputs_per_draw)
+        random_bits(&random);
     if (e->shape.type == DTYPE_U8) {
         for (size_t at = 0; at < n / 2; at += sizeof(uint64_t))
             memcpy((char *)rows->values + index * n / 2 + at, &(uint64_t){random_bits(&random)},
                    sizeof(uint64_t));
         const double rms_of_codes = 2.9;
-        memset(rows->scales + index * n / MXFP4_RUN, 127 - (int)lround(log2(rms_of_codes * sqrt((double)n))),
-               n / MXFP4_RUN);
+        memset(rows->scales + index * n / MXFP4_RUN,
+               127 - (int)lround(log2(rms_of_codes * sqrt(e->shape.n_inputs))), n / MXFP4_RUN);
         return;
     }
     const float middle = e->spec.is_gain || e->spec.transform == EXPONENTIAL ? 1 : 0;
-    const float spread = e->shape.use == WEIGHT_VECTOR ? 0.25F : sqrtf(3 / (float)n);
+    const float spread = e->shape.use == WEIGHT_VECTOR ? 0.25F : sqrtf(3 / (float)e->shape.n_inputs);
     for (size_t at = index * n; at < (index + 1) * n; at++) {
         const float value = middle + spread * random_signed(&random);
         if (e->shape.type == DTYPE_F32)
@@ -33,6 +37,12 @@ static void draw_row(const struct weight_entry *e, const struct weight_rows *row
     }
 }
 
+void weight_entry_draw(const struct weight_entry *e, const struct weight_rows *rows)
+{
+    for (size_t i = 0; i < (size_t)rows->n; i++)
+        draw_row(e, rows, i);
+}
+
 /* Reads rows of a matrix in its stored type. `first_row` is where the matrix begins in the tensor. */
 static bool read_rows(const struct weight_entry *e, const struct stored_parts *parts, size_t first_row,
                       const struct weight_rows *rows, struct error *err)
@@ -41,11 +51,9 @@ static bool read_rows(const struct weight_entry *e, const struct stored_parts *p
     const size_t n_inputs = (size_t)e->shape.n_inputs;
     const size_t size = dtype_bytes(tensor->type);
     if (e->spec.transform == PAIRS_PARTED) {
-        const size_t run = (size_t)e->spec.pair_run;
         bool ok = true;
         for (size_t i = 0; ok && i < (size_t)rows->n; i++) {
-            const size_t row = rows->first + i;
-            const size_t stored = row / run * run + row % (run / 2) * 2 + row % run / (run / 2);
+            const size_t stored = weight_stored_row(&e->spec, rows->first + i);
             ok = stored_tensor_read(tensor, (first_row + stored) * n_inputs * size,
                                     (char *)rows->values + i * n_inputs * size, n_inputs * size, err);
         }
@@ -106,11 +114,6 @@ static bool read_values(const struct weight_entry *e, const struct weight_rows *
     if (spec->transform == GIVEN) {
         memcpy(rows->values, spec->given + (size_t)rows->first * spec->n_inputs,
                sizeof(float) * rows->n * spec->n_inputs);
-        return true;
-    }
-    if (!e->stored) {
-        for (int i = 0; i < rows->n; i++)
-            draw_row(e, rows, i);
         return true;
     }
     if (spec->use == WEIGHT_VECTOR)
@@ -182,58 +185,16 @@ static bool read_columns(const struct weight_entry *e, const struct weight_rows 
     return ok;
 }
 
-static uint64_t odd_key(uint64_t seed)
-{
-    return random_bits(&(struct random){seed}) | 1;
-}
-
-static uint64_t row_checksum(const char *row, struct plane p, size_t first_unit, size_t n_units)
-{
-    uint64_t sum = 0;
-    for (size_t i = 0; i < n_units; i++) {
-        uint32_t unit = (uint8_t)row[i];
-        if (p.unit_bytes == sizeof(uint32_t)) {
-            memcpy(&unit, row + i * sizeof unit, sizeof unit);
-        } else if (p.unit_bytes == sizeof(uint16_t)) {
-            uint16_t half;
-            memcpy(&half, row + i * sizeof half, sizeof half);
-            unit = half;
-        }
-        const uint64_t key = (first_unit + i + 1) * 0x9E3779B97F4A7C15;
-        sum += unit * ((key ^ key >> 29) | 1);
-    }
-    return sum;
-}
-
-/* Each value is multiplied by a key for its row and one for its column, so the sum can be cut anywhere. */
-static uint64_t rows_checksum(const struct weight_entry *e, const struct weight_rows *rows)
-{
-    const struct window w = e->counted;
-    struct plane planes[2];
-    uint64_t sum = 0;
-    for (int i = w.matrices.n ? list_planes(planes, e, rows) : 0; i-- > 0;) {
-        const struct plane p = planes[i];
-        const uint64_t matrix_key = odd_key(e->seed << 32 ^ (uint64_t)rows->matrix << 1 ^ (uint64_t)i);
-        for (int row = MAX(0, w.outputs.first - rows->first); row < rows->n; row++)
-            sum += odd_key(matrix_key + (uint64_t)(rows->first + row)) *
-                   row_checksum(p.bytes + row * plane_bytes(p, e->held.inputs.n) +
-                                    plane_bytes(p, w.inputs.first - e->held.inputs.first),
-                                p, (size_t)(w.inputs.first / p.inputs_per_unit),
-                                (size_t)(w.inputs.n / p.inputs_per_unit));
-    }
-    return sum;
-}
-
 bool weight_entry_read(const void *entry, const struct weight_rows *own_rows, struct error *err)
 {
     const struct weight_entry *e = entry;
     struct weight_rows rows = *own_rows;
     rows.matrix += e->held.matrices.first;
     rows.first += e->held.outputs.first;
-    if (!(e->held.inputs.n == e->shape.n_inputs ? read_values : read_columns)(e, &rows, err))
+    if (!e->stored && e->spec.transform != GIVEN)
+        weight_entry_draw(e, own_rows);
+    else if (!(e->held.inputs.n == e->shape.n_inputs ? read_values : read_columns)(e, &rows, err))
         return false;
-    if (e->table->wants_checksum)
-        e->table->checksum += rows_checksum(e, &rows);
     e->table->read_bytes +=
         weight_source_bytes(&(struct weight){1, rows.n, e->held.inputs.n, .type = e->shape.type});
     return true;

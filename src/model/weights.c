@@ -23,12 +23,9 @@ void weights_add(struct weight_table *t, struct weight_spec spec)
         spec.other = xasprintf("%s%s", spec.n_experts ? "" : t->scope, spec.other);
     const bool mxfp4 = spec.n_experts && t->random_experts_are_mxfp4 && spec.n_inputs % MXFP4_RUN == 0;
     const enum dtype type = spec.use == WEIGHT_VECTOR ? DTYPE_F32 : mxfp4 ? DTYPE_U8 : t->random_type;
-    const struct weight shape = {MAX(1, spec.n_experts + spec.n_heads),
-                                 spec.n_outputs,
-                                 spec.n_inputs,
-                                 type,
-                                 spec.use,
-                                 spec.n_experts > 0};
+    const struct weight shape = {
+        MAX(1, spec.n_experts + spec.n_heads), spec.n_outputs, spec.n_inputs, type, spec.use,
+        .is_experts = spec.n_experts > 0};
     t->entries = xgrow(t->entries, &t->capacity, t->count + 1, sizeof *t->entries);
     t->entries[t->count] =
         (struct weight_entry){.spec = spec, .shape = shape, .owner = t->owner, .table = t, .seed = t->count};

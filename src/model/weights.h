@@ -52,7 +52,8 @@ struct weight_entry {
     struct weight shape;     /* of the whole */
     int owner;
     uint64_t seed;
-    struct window held, counted; /* the second for the checksum */
+    struct window held;
+    bool is_streamed; /* in the next load */
     struct weight_table *table;
     struct stored_parts {
         const struct stored_tensor *values, *extra; /* the extra is MXFP4's scales, or `other` */
@@ -67,10 +68,7 @@ struct weight_table {
     const struct checkpoint *checkpoint; /* NULL for random weights */
     enum dtype random_type;
     bool random_experts_are_mxfp4;
-    bool wants_checksum; /* of the next load */
-    /* Of the values that the back end has read. Those of all ranks add up to the same under any layout. */
-    _Atomic uint64_t checksum;
-    _Atomic uint64_t read_bytes;
+    _Atomic uint64_t read_bytes; /* while loading */
 };
 
 void weights_scope(struct weight_table *t, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -99,16 +97,35 @@ void weights_add_linear(struct weight_table *t, struct linear_spec l);
 /* Finds every tensor, and checks its shape and type, without reading any. */
 bool weights_check(struct weight_table *t, struct error *err);
 
+/* Of the whole model, whatever this rank has of it. It reads small tensors whole, and samples of the others.
+ */
+bool weights_checksum(const struct weight_table *t, uint64_t *sum, struct error *err);
+
 /* As a checkpoint stores it. */
 uint64_t weight_source_bytes(const struct weight *w);
 
 /* Chooses the parts that the next load gives to a back end, and returns their bytes in the checkpoint. */
 uint64_t weights_select(struct weight_table *t, const struct place *place);
 
+/* The same bytes, less those of the parts that have since been marked as streamed. */
+uint64_t weights_load_bytes(const struct weight_table *t);
+
 /* Stores each part's handle, and NULL for the other weights. The table must outlive the back end. */
 bool weights_load(struct weight_table *t, struct backend *backend, struct error *err);
 
 void weights_free(struct weight_table *t);
 
-/* The `read` of a weight_source whose context is an entry. */
+/* Of the part that is held. Its context is the entry. */
+struct weight_source weight_entry_source(const struct weight_entry *e);
+
+/* That source's `read`; and the same for random weights, which cannot fail. */
 bool weight_entry_read(const void *entry, const struct weight_rows *rows, struct error *err);
+void weight_entry_draw(const struct weight_entry *e, const struct weight_rows *rows);
+
+/* Where a row of a matrix lies among the stored ones, unless it is transposed. */
+static inline size_t weight_stored_row(const struct weight_spec *spec, size_t row)
+{
+    const size_t run = (size_t)spec->pair_run;
+    return spec->transform == PAIRS_PARTED ? row / run * run + row % (run / 2) * 2 + row % run / (run / 2)
+                                           : row;
+}

@@ -11,6 +11,7 @@
 enum {
     MIN_STEP_TOKENS = 16,
     LOGITS_BYTES = 32 << 20, /* in all steps, unless their sequences need more; only scoring wants so many */
+    STREAMING_LOGITS_SHARE = 128, /* of the memory, in place of that */
     LEAST_PAGES = 2,
     PLAN_COPIES = 6,
     TRANSFER_PAGES_BYTES = 8 << 20,
@@ -78,8 +79,10 @@ static void set_step_limits(struct budget *b, const struct model *m, struct budg
 {
     const size_t row_bytes = m->vocab_size * sizeof(float) * b->layout.pp * b->layout.dp;
     const int n_sequences = MIN(wishes.n_sequences, wishes.step_tokens);
-    const int n_outputs =
-        MIN(wishes.step_tokens, MAX(n_sequences + wishes.drafts.n_tokens, (int)(LOGITS_BYTES / row_bytes)));
+    const uint64_t logits_bytes =
+        wishes.streams_weights ? wishes.memory_bytes / STREAMING_LOGITS_SHARE : LOGITS_BYTES;
+    const int n_outputs = MIN(wishes.step_tokens, MAX(n_sequences + wishes.drafts.n_tokens,
+                                                      (int)MIN(logits_bytes / row_bytes, INT32_MAX)));
     const int64_t n_pages = (int64_t)n_sequences * CEIL_DIV(wishes.context_tokens, PAGE_TOKENS);
     b->step =
         (struct step_limits){wishes.step_tokens, n_sequences, n_outputs, (int32_t)MIN(n_pages, INT32_MAX)};
@@ -118,11 +121,46 @@ static uint64_t input_bytes(const struct budget *b, const struct model *m)
            (has_tower(m) ? pass_input_bytes(b->pass, m->vision) : 0);
 }
 
+static enum weight_class class_of(const struct weight_entry *e)
+{
+    if (!e->held.matrices.n || e->shape.use == WEIGHT_VECTOR)
+        return CLASS_FIXED;
+    if (e->owner == OWNER_TOWER) /* its table is small, and each patch mixes several rows of it */
+        return e->shape.use == WEIGHT_TABLE ? CLASS_FIXED : CLASS_TOWER;
+    if (e->shape.use == WEIGHT_TABLE && e->owner != OWNER_BOTH_ENDS)
+        return CLASS_TABLE;
+    return e->shape.is_experts ? CLASS_EXPERTS : CLASS_MATRIX;
+}
+
+static struct residency mark_streamed(const struct budget *b, struct model *m, const struct device *device)
+{
+    struct weight_table *t = &m->weights;
+    struct weight_item *items = xcalloc(t->count, sizeof *items);
+    struct residency r = {0};
+    for (size_t i = 0; b->streams_weights && i < t->count; i++) {
+        const struct weight_source source = weight_entry_source(&t->entries[i]);
+        items[i] = (struct weight_item){class_of(&t->entries[i]),
+                                        t->entries[i].owner,
+                                        source.shape.count,
+                                        device->weight_bytes(device, &source.shape),
+                                        weight_source_bytes(&source.shape),
+                                        .piece_bytes = device->piece_bytes(device, &source)};
+    }
+    if (b->streams_weights)
+        r = residency_choose(items, t->count, b->weight_room_bytes[m->place.rank > 0],
+                             device->options.n_threads);
+    for (size_t i = 0; i < t->count; i++)
+        t->entries[i].is_streamed = items[i].is_streamed;
+    free(items);
+    return r;
+}
+
 struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device)
 {
     struct backend *counter = count_backend_new(device);
     struct step_tensors tensors = {0};
     struct error cannot_fail;
+    const struct residency r = mark_streamed(b, m, device);
     weights_load(&m->weights, counter, &cannot_fail);
     budget_allocate(b, m, counter, &tensors, &cannot_fail);
     struct stream s = count_stream(counter);
@@ -130,9 +168,12 @@ struct rank_needs budget_measure(const struct budget *b, struct model *m, const 
     scratch_release(&s, 0);
     for (int stage = 0; has_tower(m) && stage < vision_stages(m->vision); stage++)
         vision_run(&s, m->vision, stage, &tensors.pictures);
-    const struct rank_needs needs = {s.peak, count_weight_bytes(counter),
-                                     s.peak.scratch_bytes + s.peak.workspace_bytes +
-                                         (device->memory_bytes ? input_bytes(b, m) : host_bytes(b, m))};
+    const struct rank_needs needs = {
+        s.peak, r,
+        r.matrices_read_bytes + (uint64_t)((double)r.experts_read_bytes * count_chosen_share(counter)),
+        count_weight_bytes(counter) + streaming_bytes(&r.sizes, device->options.n_threads),
+        s.peak.scratch_bytes + s.peak.workspace_bytes +
+            (device->memory_bytes ? input_bytes(b, m) : host_bytes(b, m))};
     backend_close(counter);
     return needs;
 }
@@ -212,14 +253,31 @@ static struct cache_room cache_costs(const struct budget *b, const struct model 
 
 /* How the ranks fare with one size of step. */
 struct survey {
-    bool is_roomy; /* a step gets at most half of what the weights leave */
+    bool is_roomy; /* a step gets at most half of what the weights leave, or its share beside streamed ones */
     int fullest_rank;
     uint64_t most_bytes;  /* that it needs at the least */
     uint64_t tower_bytes; /* the least that a rank with a tower has beyond its needs */
 };
 
-static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, struct model *m,
-                                  const struct device *device, struct budget_wishes wishes)
+/* With streamed weights: a rank's memory for them and its cache together, and the cache's part of that. */
+struct shared_room {
+    uint64_t size_bytes, cache_bytes;
+};
+
+/* What the wishes insist on, up to half of the memory. */
+static uint64_t insisted_bytes(const struct budget *b, const struct cache_room *room,
+                               struct budget_wishes wishes)
+{
+    const uint64_t n_tokens =
+        (uint64_t)MAX(wishes.cache_tokens, wishes.needs_context ? wishes.context_tokens : 0);
+    const uint64_t page_bytes = (CEIL_DIV(n_tokens / b->layout.cp, PAGE_TOKENS) + 2) * room->costs[COST_PAGE];
+    /* Pictures, further sequences and snapshots each take a quarter of what is left before pages get any. */
+    return MIN(room->costs[COST_SEQUENCE] + (page_bytes + wishes.snapshot_bytes) / 2 * 5,
+               room->spare_bytes / 2);
+}
+
+static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, struct shared_room *shared,
+                                  struct model *m, const struct device *device, struct budget_wishes wishes)
 {
     struct survey s = {.is_roomy = true, .tower_bytes = UINT64_MAX};
     for (int rank = layout_ranks(&b->layout) - 1; rank >= 0; rank--) {
@@ -234,9 +292,21 @@ static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, st
         const uint64_t least = fixed + room->costs[COST_SEQUENCE] + LEAST_PAGES * room->costs[COST_PAGE] +
                                (has_tower(m) ? pictures_least_bytes(m->vision, device) : 0);
         room->spare_bytes = wishes.memory_bytes - fixed;
-        s.is_roomy &= least + needs.working_bytes <= wishes.memory_bytes;
+        uint64_t further_bytes = wishes.memory_bytes - MIN(least, wishes.memory_bytes);
+        if (shared) {
+            const uint64_t own_bytes = room->spare_bytes + needs.weight_bytes + needs.working_bytes;
+            const struct memory_shares shares = residency_shares(&needs.residency, own_bytes);
+            s.is_roomy &= least <= wishes.memory_bytes &&
+                          needs.working_bytes <= (wishes.needs_step ? own_bytes / 2 : shares.step_bytes);
+            const uint64_t wanted_bytes = MAX(shares.cache_bytes, insisted_bytes(b, room, wishes));
+            further_bytes = MIN(further_bytes, wanted_bytes - MIN(wanted_bytes, least - fixed));
+            shared[rank] =
+                (struct shared_room){room->spare_bytes + needs.weight_bytes, least - fixed + further_bytes};
+        } else {
+            s.is_roomy &= least + needs.working_bytes <= wishes.memory_bytes;
+        }
         if (has_tower(m))
-            s.tower_bytes = MIN(s.tower_bytes, wishes.memory_bytes - least);
+            s.tower_bytes = MIN(s.tower_bytes, further_bytes);
         if (least >= s.most_bytes) {
             s.most_bytes = least;
             s.fullest_rank = rank;
@@ -251,6 +321,11 @@ static bool does_not_fit(const struct budget *b, struct survey s, uint64_t memor
     char who[32] = "the model";
     if (layout_ranks(&b->layout) > 1)
         snprintf(who, sizeof who, "rank %d", s.fullest_rank);
+    if (b->streams_weights)
+        return error_set(err, ERR_NO_ROOM,
+                         "%s needs %s of memory even if its %s of weights stay on the disk, but has only %s",
+                         who, format_bytes(s.most_bytes).text,
+                         format_bytes(b->fullest.residency.all_bytes).text, format_bytes(memory_bytes).text);
     return error_set(
         err, ERR_NO_ROOM, "%s needs %s of memory (%s of weights and %s to run them), but has only %s", who,
         format_bytes(s.most_bytes).text, format_bytes(b->fullest.weight_bytes).text,
@@ -269,11 +344,62 @@ static void set_pictures_aside(struct budget *b, struct cache_room *rooms, const
     }
 }
 
+static struct survey choose_step(struct budget *b, struct cache_room *rooms, struct model *m,
+                                 const struct device *device, struct budget_wishes *wishes)
+{
+    for (;; wishes->step_tokens = MAX(MIN_STEP_TOKENS, wishes->step_tokens / 2)) {
+        set_step_limits(b, m, *wishes);
+        const struct survey s = survey_ranks(b, rooms, NULL, m, device, *wishes);
+        if (s.is_roomy || wishes->step_tokens <= MIN_STEP_TOKENS)
+            return s;
+    }
+}
+
+/* Every step reads the weights, so this looks closely for the largest. It leaves the cache its share. */
+static struct survey choose_streaming_step(struct budget *b, struct cache_room *rooms,
+                                           struct shared_room *shared, struct model *m,
+                                           const struct device *device, struct budget_wishes *wishes)
+{
+    int roomy = MIN(MIN_STEP_TOKENS, wishes->step_tokens);
+    for (int too_many = wishes->step_tokens + 1; too_many - roomy > MAX(1, roomy / 64);) {
+        set_step_limits(b, m, *wishes);
+        *(survey_ranks(b, rooms, shared, m, device, *wishes).is_roomy ? &roomy : &too_many) =
+            wishes->step_tokens;
+        wishes->step_tokens = (roomy + too_many) / 2;
+    }
+    wishes->step_tokens = roomy;
+    set_step_limits(b, m, *wishes);
+    const struct survey s = survey_ranks(b, rooms, shared, m, device, *wishes);
+    for (int rank = 0; rank < layout_ranks(&b->layout); rank++)
+        rooms[rank].spare_bytes = shared[rank].cache_bytes;
+    return s;
+}
+
+/* They get all that the cache has not taken. */
+static void make_room_for_weights(struct budget *b, struct cache_room *rooms,
+                                  const struct shared_room *shared, struct model *m,
+                                  const struct device *device, struct budget_wishes wishes)
+{
+    b->weight_room_bytes[0] = b->weight_room_bytes[1] = UINT64_MAX;
+    for (int rank = 0; rank < layout_ranks(&b->layout); rank++) {
+        const struct place place = layout_place(&b->layout, rank);
+        const uint64_t *costs = rooms[rank].costs;
+        const uint64_t taken_bytes = (place_has_tower(&place) ? b->picture_bytes : 0) +
+                                     b->step.n_sequences * costs[COST_SEQUENCE] +
+                                     (b->n_slots - b->step.n_sequences) * costs[COST_SNAPSHOT] +
+                                     b->n_pages / b->layout.cp * costs[COST_PAGE];
+        uint64_t *room_bytes = &b->weight_room_bytes[rank > 0];
+        *room_bytes = MIN(*room_bytes, shared[rank].size_bytes - taken_bytes);
+    }
+    survey_ranks(b, rooms, NULL, m, device, wishes); /* for `fullest` */
+}
+
 bool budget_plan(struct budget *out, struct model *m, const struct device *device,
                  struct budget_wishes wishes, struct error *err)
 {
     *out = (struct budget){.layout = m->layout,
                            .drafts = wishes.drafts,
+                           .streams_weights = wishes.streams_weights,
                            .page_bytes = budget_page_bytes(m, device, NULL),
                            .slot_bytes = budget_slot_bytes(m, device, NULL)};
     if (wishes.uses_disk || wishes.hands_over)
@@ -282,18 +408,18 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
     out->handover_bytes = wishes.hands_over ? 2 * out->transfer_bytes : 0;
 
     struct cache_room *rooms = xcalloc((size_t)layout_ranks(&m->layout), sizeof *rooms);
-    struct survey s;
-    for (;; wishes.step_tokens = MAX(MIN_STEP_TOKENS, wishes.step_tokens / 2)) {
-        set_step_limits(out, m, wishes);
-        s = survey_ranks(out, rooms, m, device, wishes);
-        if (s.is_roomy || wishes.step_tokens <= MIN_STEP_TOKENS)
-            break;
-    }
+    struct shared_room *shared = xcalloc((size_t)layout_ranks(&m->layout), sizeof *shared);
+    const struct survey s = wishes.streams_weights
+                                ? choose_streaming_step(out, rooms, shared, m, device, &wishes)
+                                : choose_step(out, rooms, m, device, &wishes);
     const bool fits = s.most_bytes <= wishes.memory_bytes || does_not_fit(out, s, wishes.memory_bytes, err);
     if (fits && m->vision)
         set_pictures_aside(out, rooms, m, device, s.tower_bytes / 4, wishes);
     if (fits)
         budget_divide(out, rooms, wishes);
+    if (fits && wishes.streams_weights)
+        make_room_for_weights(out, rooms, shared, m, device, wishes);
+    free(shared);
     free(rooms);
     return fits;
 }

@@ -9,6 +9,7 @@
 
 #include "backend/backend.h"
 #include "model/model.h"
+#include "plan/residency.h"
 
 /* The most that one step may hold. */
 struct step_limits {
@@ -47,6 +48,11 @@ struct budget_wishes {
     int cache_tokens;        /* at most, in all pages; 0 for no wish */
     uint64_t snapshot_bytes; /* likewise, in the slots beyond one for each sequence */
     struct draft_options drafts;
+
+    /* Weights stay on the disk, even if all would fit. The device must be able to stream them. */
+    bool streams_weights;
+    bool needs_context; /* then, before memory goes to weights: `context_tokens` is no mere default */
+    bool needs_step;    /* likewise for `step_tokens` */
 };
 
 /* The most that the engine's own records take, for each page. */
@@ -55,8 +61,10 @@ enum { PAGE_RECORD_BYTES = 1024 };
 /* What one rank needs besides its cache. */
 struct rank_needs {
     struct stream_sizes stream;
-    uint64_t weight_bytes;
-    uint64_t working_bytes; /* the stream's, the steps' inputs and logits, and transfers */
+    struct residency residency; /* only if weights are streamed, */
+    uint64_t token_read_bytes;  /* and so is what a token can be expected to read */
+    uint64_t weight_bytes;      /* in memory, with all that streaming takes */
+    uint64_t working_bytes;     /* the stream's, the steps' inputs and logits, and transfers */
 };
 
 struct budget {
@@ -64,8 +72,9 @@ struct budget {
     struct step_limits step;
     struct draft_options drafts;
     struct rank_needs fullest;
-    bool streams_weights;    /* some are read from the disk in each step, so steps should be few and large */
-    uint64_t transfer_bytes; /* of one batch on its way to or from the disk, or another engine */
+    bool streams_weights; /* some are read from the disk in each step, so steps should be few and large */
+    uint64_t weight_room_bytes[2];   /* then: the memory for weights on rank 0, and on each other */
+    uint64_t transfer_bytes;         /* of one batch on its way to or from the disk, or another engine */
     uint64_t disk_batch_bytes;       /* that, or 0 without a disk */
     uint64_t handover_bytes;         /* for all parcels at one time: at least twice the largest */
     uint64_t page_bytes, slot_bytes; /* of a whole one, however ranks share it */
@@ -100,7 +109,7 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
 uint64_t budget_page_bytes(const struct model *m, const struct device *device, const struct place *place);
 uint64_t budget_slot_bytes(const struct model *m, const struct device *device, const struct place *place);
 
-/* For the model's present place. This loads its handles too. */
+/* For the model's present place. This marks the weights that are streamed, and loads its handles too. */
 struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device);
 
 enum cache_thing { COST_PAGE, COST_SNAPSHOT, COST_SEQUENCE /* with its slot */, CACHE_THINGS };

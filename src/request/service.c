@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "base/units.h"
 #include "engine/device.h"
+#include "engine/streaming_notes.h"
 #include "request/layout_options.h"
 #include "request/media/media.h"
 #include "request/request.h"
@@ -22,6 +23,7 @@ enum {
     MAX_THREADS = 1 << 10,
     MARGIN_BYTES = 32 << 20,       /* for stacks, requests, and the rounding of huge pages */
     RANK_PROCESS_BYTES = 32 << 20, /* for MPI, and a rank's own copy of the tables */
+    STORED_TENSOR_BYTES = 512,     /* what reading its header and its line of the index leaves in a rank */
     LEAST_IMAGE_BYTES = 8 << 20,
     MOST_IMAGE_BYTES = 3 << 29, /* by default: a 108-megapixel photo passes, even as a progressive JPEG */
 };
@@ -29,8 +31,8 @@ enum {
 static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
 
 const char *const service_option_names[] = {
-    "device",      "precision", "quantize",     "threads", "revision", "random_weights", "memory",
-    "max_context", "chunk",     "image_memory", "experts", "no_fuse",  "cache_type",     NULL};
+    "device", "precision",    "quantize", "threads", "revision",   "random_weights", "memory", "max_context",
+    "chunk",  "image_memory", "experts",  "no_fuse", "cache_type", "streaming",      NULL};
 
 struct service_options service_options_read(const struct json_fields *f)
 {
@@ -46,7 +48,7 @@ struct service_options service_options_read(const struct json_fields *f)
     o.memory_bytes = json_field_size(f, "memory", 0);
     o.image_bytes = json_field_size(f, "image_memory", 0);
     o.context_tokens = (int)json_field_int(f, "max_context", 0, 1, INT32_MAX);
-    o.step_tokens = (int)json_field_int(f, "chunk", DEFAULT_STEP_TOKENS, 1, MAX_STEP_TOKENS);
+    o.step_tokens = (int)json_field_int(f, "chunk", 0, 1, MAX_STEP_TOKENS);
     o.drafts.n_tokens = (int)json_field_int(f, "draft", 0, 0, MAX_DRAFT_TOKENS);
     o.drafts.always = json_field_bool(f, "draft_always", false);
     if (o.drafts.always && !o.drafts.n_tokens)
@@ -122,7 +124,10 @@ static bool plan_with_images(struct service *s, const struct service_options *o,
     if (!o->with_files)
         return budget_plan(&s->budget, s->model, s->device, wishes, err);
     const bool takes_images = s->media->takes_images;
-    const uint64_t share = MIN(host_bytes / (takes_images ? 5 : 64), MOST_IMAGE_BYTES);
+    const uint64_t share = MIN(host_bytes / (!takes_images            ? 64
+                                             : wishes.streams_weights ? 16
+                                                                      : 5),
+                               MOST_IMAGE_BYTES);
     const uint64_t least = o->image_bytes ? o->image_bytes : MIN(share, LEAST_IMAGE_BYTES);
     const uint64_t others = wishes.driver_bytes;
     wishes.picture_patches = takes_images ? image_most_patches(&s->media->settings) : 0;
@@ -136,6 +141,21 @@ static bool plan_with_images(struct service *s, const struct service_options *o,
     }
 }
 
+/* So does the share for requests. */
+static bool plan_with_requests(struct service *s, const struct service_options *o,
+                               struct budget_wishes wishes, uint64_t host_bytes, struct error *err)
+{
+    const uint64_t others = wishes.driver_bytes;
+    for (s->request_bytes = o->request_bytes;;
+         s->request_bytes = MAX(s->request_bytes / 2, o->least_request_bytes)) {
+        wishes.driver_bytes = others + s->request_bytes;
+        if (plan_with_images(s, o, wishes, host_bytes, err))
+            return true;
+        if (err->code != ERR_NO_ROOM || s->request_bytes == o->least_request_bytes)
+            return false;
+    }
+}
+
 static bool plan_memory(struct service *s, const struct service_options *o, uint64_t spare, struct error *err)
 {
     const uint64_t in_use = process_memory();
@@ -145,27 +165,39 @@ static bool plan_memory(struct service *s, const struct service_options *o, uint
     const uint64_t own_bytes = is_alone && is_hosts ? in_use : 0;
     s->memory_bytes = o->memory_bytes ? o->memory_bytes : own_bytes + free_bytes - free_bytes / 16;
     /* The system's page tables grow with what is mapped. */
-    const uint64_t host_margin = MARGIN_BYTES + (is_alone ? 0 : RANK_PROCESS_BYTES) + s->memory_bytes / 256;
+    const uint64_t n_tensors = s->model->checkpoint ? checkpoint_count(s->model->checkpoint) : 0;
+    const uint64_t host_margin = MARGIN_BYTES +
+                                 (is_alone ? 0 : RANK_PROCESS_BYTES + n_tensors * STORED_TENSOR_BYTES) +
+                                 s->memory_bytes / 256;
     const int most_positions = s->device->most_positions ? s->device->most_positions : INT32_MAX;
     const int longest = MIN(s->model->context_tokens, most_positions);
     if (o->context_tokens > longest)
         return error_set(err, ERR_USAGE, "--max-context is %d, but the %s context is %d tokens",
                          o->context_tokens, longest == most_positions ? "device's longest" : "model's",
                          longest);
-    const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
-                                         .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
-                                         .driver_bytes =
-                                             in_use + o->caller_bytes + engine_own_bytes(o->engine),
-                                         .context_tokens = o->context_tokens ? o->context_tokens : longest,
-                                         .step_tokens = o->step_tokens,
-                                         .n_sequences = o->n_sequences,
-                                         .keeps_prefixes = o->keeps_prefixes,
-                                         .uses_disk = o->engine.cache_dir != NULL,
-                                         .hands_over = o->engine.hands_over,
-                                         .cache_tokens = o->cache_tokens,
-                                         .snapshot_bytes = o->snapshot_bytes,
-                                         .drafts = o->drafts};
-    return plan_with_images(s, o, wishes, is_hosts ? s->memory_bytes : spare, err);
+    struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
+                                   .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
+                                   .driver_bytes = in_use + o->caller_bytes + engine_own_bytes(o->engine),
+                                   .context_tokens = o->context_tokens ? o->context_tokens : longest,
+                                   .step_tokens = o->step_tokens ? o->step_tokens : DEFAULT_STEP_TOKENS,
+                                   .n_sequences = o->n_sequences,
+                                   .keeps_prefixes = o->keeps_prefixes,
+                                   .uses_disk = o->engine.cache_dir != NULL,
+                                   .hands_over = o->engine.hands_over,
+                                   .cache_tokens = o->cache_tokens,
+                                   .snapshot_bytes = o->snapshot_bytes,
+                                   .drafts = o->drafts,
+                                   .needs_context = o->context_tokens > 0,
+                                   .needs_step = o->step_tokens > 0};
+    const uint64_t host_bytes = is_hosts ? s->memory_bytes : spare;
+    if (plan_with_requests(s, o, wishes, host_bytes, err))
+        return true;
+    if (err->code != ERR_NO_ROOM || !s->device->piece_bytes || o->device.streaming == STREAMING_OFF)
+        return false;
+    wishes.streams_weights = true;
+    if (!o->step_tokens)
+        wishes.step_tokens = (int)MIN(MAX_STEP_TOKENS, (int64_t)wishes.context_tokens * wishes.n_sequences);
+    return plan_with_requests(s, o, wishes, host_bytes, err);
 }
 
 /* Ranks may differ in their threads, so the plan is for the most. */
@@ -206,13 +238,29 @@ static struct service *open_folder(const char *folder, const struct service_opti
 }
 
 /* Judges by config.json alone. */
-static bool could_run(const char *folder, struct service_options options, struct error *err)
+static bool could_run(const char *folder, struct service_options options, struct budget *budget,
+                      struct error *err)
 {
     options.random_weights = options.ids_only = true;
     struct service *s = open_folder(folder, &options, err);
     const bool opened = s != NULL;
+    if (opened && budget)
+        *budget = s->budget;
     service_close(s);
     return opened;
+}
+
+/* NULL if no quantisation keeps all the weights in memory. */
+static const char *remedy_by_quantizing(const char *folder, struct service_options options)
+{
+    options.device.streaming = STREAMING_OFF;
+    while (options.device.quantization < QUANTIZE_Q4) {
+        options.device.quantization++;
+        if (could_run(folder, options, NULL, &(struct error){0}))
+            return options.device.quantization == QUANTIZE_Q8 ? "it would fit with --quantize q8"
+                                                              : "it would fit with --quantize q4";
+    }
+    return NULL;
 }
 
 /* Each remedy is planned before it is offered. */
@@ -220,16 +268,20 @@ static const char *remedy_for_memory(const char *folder, struct service_options 
 {
     struct error ignored;
     struct service_options unlimited = options;
+    struct service_options streaming = options;
     unlimited.memory_bytes = 0;
-    while (options.device.quantization < QUANTIZE_Q4) {
-        options.device.quantization++;
-        if (could_run(folder, options, &ignored))
-            return options.device.quantization == QUANTIZE_Q8 ? "it would fit with --quantize q8"
-                                                              : "it would fit with --quantize q4";
-    }
-    if (options.memory_bytes && could_run(folder, unlimited, &ignored))
+    streaming.device.streaming = STREAMING_DIRECT;
+    const char *by_quantizing = remedy_by_quantizing(folder, options);
+    if (by_quantizing)
+        return by_quantizing;
+    if (options.memory_bytes && could_run(folder, unlimited, NULL, &ignored))
         return "raise --memory, or leave it out";
-    return "choose a smaller model, or more machines, or one with more memory";
+    if (options.device.streaming == STREAMING_OFF && could_run(folder, streaming, NULL, &ignored))
+        return "it would run from the disk without --streaming off";
+    return options.device.kind == DEVICE_CPU
+               ? "choose a smaller model, or more machines, or one with more memory"
+               : "choose a smaller model, or more devices; only --device cpu can stream weights from the "
+                 "disk";
 }
 
 static void add_remedy(const char *folder, const struct service_options *options, struct error *err)
@@ -239,13 +291,17 @@ static void add_remedy(const char *folder, const struct service_options *options
         error_set(err, ERR_NO_ROOM, "%s; %s", cause.message, remedy_for_memory(folder, *options));
 }
 
-/* Whether the model could run is known from its config, so that comes before a download of its weights. */
+/* Whether the model could run, and how fast, is known from its config, so that comes before a download of its
+ * weights. */
 static bool check_config(const char *model, const struct service_options *options, struct error *err)
 {
     char *folder = model_locate(model, options->revision, FILES_CONFIG, err);
-    const bool ok = folder && could_run(folder, *options, err);
+    struct budget budget;
+    const bool ok = folder && could_run(folder, *options, &budget, err);
     if (folder && !ok)
         add_remedy(folder, options, err);
+    if (ok && budget.streams_weights)
+        note_outlook(&budget);
     free(folder);
     return ok;
 }
@@ -275,6 +331,9 @@ struct service *service_open(const char *model, const struct service_options *op
     struct service *s = folder ? open_folder(folder, options, err) : NULL;
     if (folder && !s)
         add_remedy(folder, options, err);
+    const char *remedy = s && s->budget.streams_weights ? remedy_by_quantizing(folder, *options) : NULL;
+    if (remedy)
+        log_note("the model is larger than its memory; %s", remedy);
     free(folder);
     return s;
 }

@@ -20,11 +20,14 @@ struct service_options {
     uint64_t memory_bytes; /* for each rank; 0 for most of its share of what is spare */
     uint64_t image_bytes;  /* of that, for decoding images and for open PDFs; 0 for a share of it */
     int context_tokens;    /* 0 for the model's */
-    int step_tokens, n_sequences;
+    int step_tokens;       /* 0 for the default, which is larger if weights are streamed */
+    int n_sequences;
     bool keeps_prefixes;     /* of many conversations */
     int cache_tokens;        /* in all pages together; 0 leaves it to the budget */
     uint64_t snapshot_bytes; /* likewise */
     uint64_t caller_bytes;   /* of the memory, kept for the caller's own use */
+    /* So is this, which is lowered as far as the second for a model that would not fit beside it. */
+    uint64_t request_bytes, least_request_bytes;
     struct draft_options drafts;
     struct engine_options engine;
 };
@@ -48,6 +51,7 @@ struct service {
     struct device *device;
     struct budget budget;
     uint64_t memory_bytes;    /* for each rank */
+    uint64_t request_bytes;   /* what was granted of the wish */
     struct sampling sampling; /* what a request gets unless it says otherwise */
     bool sampling_is_advised; /* by the model's makers */
 

@@ -107,6 +107,30 @@ static void write_gauge(struct buffer *out, const struct rank_stats *ranks, int 
     }
 }
 
+static void write_streaming(struct buffer *out, const struct rank_stats *ranks, int n_ranks)
+{
+    static const struct {
+        const char *name, *type, *help;
+    } families[] = {
+        {"cairn_streamed_bytes_total", "counter", "Bytes of weights that a rank has read in steps."},
+        {"cairn_streamed_wait_seconds_total", "counter", "Time that a rank has waited for them."},
+        {"cairn_expert_hits_total", "counter", "Experts that a rank's steps found in memory."},
+        {"cairn_expert_misses_total", "counter", "Experts that a rank's steps had to read."},
+        {"cairn_expert_most_reads", "gauge", "The most times that a rank has read any one expert."},
+    };
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        metrics_family(out, families[i].name, families[i].type, families[i].help);
+        for (int rank = 0; rank < n_ranks; rank++) {
+            const struct streaming_counts *c = &ranks[rank].streamed;
+            const double values[COUNT_OF(families)] = {(double)c->read_bytes, c->waited_s,
+                                                       (double)c->expert_hits, (double)c->expert_misses,
+                                                       (double)c->most_expert_reads};
+            metrics_sample(out, families[i].name, (const char *const[]){"rank", digits_of(rank).text, NULL},
+                           values[i]);
+        }
+    }
+}
+
 /* The first stage has all the groups, in order. */
 static void write_groups(struct buffer *out, const struct rank_stats *ranks, const struct layout *l)
 {
@@ -128,6 +152,8 @@ void rank_metrics_write(struct buffer *out, const struct service *s)
     write_places(out, ranks, n_ranks);
     for (int i = 0; i < N_GAUGES; i++)
         write_gauge(out, ranks, n_ranks, i);
+    if (s->budget.streams_weights)
+        write_streaming(out, ranks, n_ranks);
     write_groups(out, ranks, layout);
     free(ranks);
 }

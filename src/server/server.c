@@ -55,12 +55,12 @@ static struct service *open_service(struct loader *l)
 {
     const uint64_t n_seats = (uint64_t)l->options.n_sequences * (uint64_t)l->options.layout.dp;
     const uint64_t pickup_bytes = l->role == HANDOVER_DECODE ? n_seats * PICKUP_BYTES : 0;
-    for (;; l->request_bytes = MAX(l->request_bytes / 2, l->least_request_bytes)) {
-        l->options.caller_bytes = l->request_bytes + STORE_BYTES + pickup_bytes;
-        struct service *service = service_open(l->model, &l->options, &l->err);
-        if (service || l->err.code != ERR_NO_ROOM || l->request_bytes == l->least_request_bytes)
-            return service;
-    }
+    l->options.caller_bytes = STORE_BYTES + pickup_bytes;
+    l->options.request_bytes = l->request_bytes;
+    l->options.least_request_bytes = l->least_request_bytes;
+    struct service *service = service_open(l->model, &l->options, &l->err);
+    l->request_bytes = service ? service->request_bytes : l->least_request_bytes;
+    return service;
 }
 
 static void *load(void *context)

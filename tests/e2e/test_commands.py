@@ -108,7 +108,8 @@ def test_real_weights_need_their_tokenizer(cairn, tiny_k31, tmp_path):
     [
         ({"model_type": "mamba"}, "", 'config.json: model_type is "mamba"'),
         ({"hidden_size": None}, "", "config.json: hidden_size"),
-        ({}, "--memory 100MB", "raise --memory"),
+        ({}, "--memory 100MB --streaming off", "raise --memory"),
+        ({}, "--memory 30MB", "even if its"),
         (
             {
                 "intermediate_size": 1 << 16,
@@ -129,14 +130,15 @@ def test_a_model_that_cannot_run(cairn, tmp_path, change, flags, words):
 @pytest.mark.parametrize(("memory", "quantize"), [("200MB", "q8"), ("140MB", "q4")])
 def test_the_quantization_that_is_offered_fits(cairn, tmp_path, memory, quantize):
     flags = ("score", with_config(tmp_path, LLAMA), "--random-weights", "--ids", "1,2", "--memory", memory)
-    assert f"--quantize {quantize}" in refusal(cairn, *flags, status=1)
-    cairn(*flags, "--quantize", quantize)
+    assert f"--quantize {quantize}" in refusal(cairn, *flags, "--streaming", "off", status=1)
+    assert f"would fit with --quantize {quantize}" in cairn(*flags).stderr
+    assert "streamed" not in cairn(*flags, "--quantize", quantize).stderr
 
 
 def test_the_published_model_is_too_large(cairn, shared_data, tmp_path):
     shutil.copy(shared_data / "configs" / "kimi-k3.1-pro.json", tmp_path / "config.json")
-    message = refusal(cairn, "bench", tmp_path, "--random-weights", "--memory", "1G", status=1)
-    assert "1.56 TB of weights" in message
+    message = refusal(cairn, "bench", tmp_path, "--random-weights", "--memory", "500M", status=1)
+    assert re.search(r"even if its 1\.5\d TB of weights stay on the disk", message)
     assert "--quantize" not in message  # its experts are in four bits already
 
 

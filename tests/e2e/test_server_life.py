@@ -102,8 +102,9 @@ def test_a_folder_goes_by_the_last_name_that_was_typed(cairn, tiny_k31, tmp_path
 
 @pytest.mark.cpu_only("--memory bounds the process")
 def test_the_memory_for_requests_gives_way_to_the_model(cairn, smollm2):
-    with Server(cairn, smollm2, "--memory", "390M") as s:
-        assert s.metrics()["cairn_request_memory_limit_bytes"] < (390 << 20) / 8
+    with Server(cairn, smollm2, "--memory", "330M") as s:
+        assert "streamed" not in s.log()
+        assert s.metrics()["cairn_request_memory_limit_bytes"] < (330 << 20) / 8
         assert s.post(CHAT, HELLO)["choices"][0]["message"]["content"]
 
 

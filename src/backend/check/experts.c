@@ -51,7 +51,7 @@ static void run_held_experts(struct trial *t, enum dtype type)
 {
     const struct experts_op op = {
         .places = {{0, 1, 2, 1}, {0, 1, 1, 0}, 14, 1}, .most_rows = 1 << 20, .is_partial = true};
-    const struct weight gate = {7, 64, 128, type, WEIGHT_MATRIX, true};
+    const struct weight gate = {7, 64, 128, type, WEIGHT_MATRIX, .is_experts = true};
     run_experts(t, op, gate, 21);
     run_experts(t, op, gate, 2);
 }
@@ -74,5 +74,6 @@ void case_exchange(struct trial *t)
     const struct experts_op op = {.places = {p->tensor, p->data, N_HELD * p->tensor.size * p->data.size, 1},
                                   .most_rows = N_ROWS};
     const int n_rows = p->data.index == 1 ? 0 : N_ROWS - p->data.index % 3;
-    run_experts(t, op, (struct weight){N_HELD, 64, 1024, DTYPE_U8, WEIGHT_MATRIX, true}, n_rows);
+    run_experts(t, op, (struct weight){N_HELD, 64, 1024, DTYPE_U8, WEIGHT_MATRIX, .is_experts = true},
+                n_rows);
 }

@@ -143,7 +143,8 @@ static const struct weight *weight_of(struct trial *t, struct weight shape, floa
     const struct weight *w =
         t->failure.code
             ? NULL
-            : backend_add_weight(t->backend, &(struct weight_source){shape, read_rows, r}, &t->failure);
+            : backend_add_weight(t->backend, &(struct weight_source){shape, read_rows, .context = r},
+                                 &t->failure);
     note(t, w != NULL);
     return w ? w : &r->shape;
 }

@@ -12,6 +12,7 @@ struct counter {
     struct counted_weight *weights;
     uint64_t weight_bytes;
     struct traffic traffic;
+    double chosen_share;
 };
 
 static struct device_memory *allocate(struct backend *b, struct memory_wish wish, struct error *err)
@@ -27,7 +28,8 @@ static struct weight *add_weight(struct backend *b, const struct weight_source *
     struct counted_weight *w = xmalloc(sizeof *w);
     *w = (struct counted_weight){source->shape, c->weights};
     c->weights = w;
-    if (!checked_add(c->weight_bytes, b->device->weight_bytes(b->device, &w->weight), &c->weight_bytes))
+    if (!w->weight.is_streamed &&
+        !checked_add(c->weight_bytes, b->device->weight_bytes(b->device, &w->weight), &c->weight_bytes))
         c->weight_bytes = UINT64_MAX;
     return &w->weight;
 }
@@ -98,7 +100,12 @@ static void queue(struct stream *s, enum op_kind kind, const void *op)
     const struct device *device = s->backend->device;
     const size_t needed = device->workspace_bytes(device, kind, op);
     s->peak.workspace_bytes = MAX(s->peak.workspace_bytes, needed);
-    add_traffic(&((struct counter *)s->backend)->traffic, kind, op);
+    struct counter *c = (struct counter *)s->backend;
+    add_traffic(&c->traffic, kind, op);
+    if (kind == OP_EXPERTS) {
+        const struct experts_op *e = op;
+        c->chosen_share = (double)e->experts.width / MAX(e->places.n_experts, e->gate->count);
+    }
 }
 
 /* A device may or may not fuse it, so it is counted both ways. */
@@ -142,6 +149,11 @@ struct stream count_stream(struct backend *b)
 uint64_t count_weight_bytes(const struct backend *b)
 {
     return ((const struct counter *)b)->weight_bytes;
+}
+
+double count_chosen_share(const struct backend *b)
+{
+    return ((const struct counter *)b)->chosen_share;
 }
 
 struct traffic count_traffic(const struct backend *b)

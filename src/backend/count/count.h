@@ -10,7 +10,10 @@ struct backend *count_backend_new(const struct device *device);
 /* A stream of no fixed size. */
 struct stream count_stream(struct backend *b);
 
-uint64_t count_weight_bytes(const struct backend *b);
+uint64_t count_weight_bytes(const struct backend *b); /* but for those that are streamed */
+
+/* The part of a layer's experts that one token uses. */
+double count_chosen_share(const struct backend *b);
 
 /* Of one rank. A sum is counted as a scatter and a gather, and tokens as if they chose experts at random. */
 struct traffic {

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "backend/cpu/scorer.h"
+#include "backend/cpu/streaming/streamer.h"
 #include "base/units.h"
 #include "kernels/cpu.h"
 
@@ -52,6 +53,7 @@ struct cpu_backend {
     struct backend backend;
     struct pool *pool;
     struct fabric *fabric;
+    struct streamer *streamer;
     struct mapping *mappings;
     size_t n_mappings, mappings_capacity;
     struct mapping slab; /* what is left of the mapping that small weights are cut from */
@@ -99,6 +101,8 @@ static struct weight *add_weight(struct backend *b, const struct weight_source *
     _Static_assert(sizeof(struct cpu_weight) <= CACHE_LINE_BYTES,
                    "the handle takes the line before the data");
     struct cpu_backend *cpu = (struct cpu_backend *)b;
+    if (source->shape.is_streamed)
+        return streamer_add(cpu->streamer, source, err);
     char *start = take_from_slab(cpu, CACHE_LINE_BYTES + cpu_weight_bytes(b->device, &source->shape), err);
     if (!start)
         return NULL;
@@ -106,6 +110,19 @@ static struct weight *add_weight(struct backend *b, const struct weight_source *
     *w = (struct cpu_weight){source->shape, start + CACHE_LINE_BYTES};
     return cpu_weight_fill((const struct cpu_device *)b->device, cpu->pool, w, source, err) ? &w->weight
                                                                                             : NULL;
+}
+
+static bool begin_streaming(struct backend *b, struct streaming_sizes sizes, struct error *err)
+{
+    struct cpu_backend *cpu = (struct cpu_backend *)b;
+    char *memory = map(cpu, streaming_bytes(&sizes, b->device->options.n_threads), MEMORY_DENSE, err);
+    return memory && (cpu->streamer = streamer_new(b->device, sizes, memory, &b->streamed, err));
+}
+
+static bool measure_disk(struct backend *b, struct disk_facts *out, struct error *err)
+{
+    return streamer_measure(((struct cpu_backend *)b)->streamer, (const struct cpu_device *)b->device, out,
+                            err);
 }
 
 static size_t workspace_bytes(const struct device *device, enum op_kind kind, const void *op)
@@ -122,6 +139,8 @@ static void queue(struct stream *s, enum op_kind kind, const void *op)
     struct call call = {.device = (const struct cpu_device *)s->backend->device,
                         .pool = cpu->pool,
                         .fabric = cpu->fabric,
+                        .streamer = cpu->streamer,
+                        .failure = &s->failure,
                         .workspace = (char *)s->workspace,
                         .size_bytes = s->sizes.workspace_bytes};
     operators[kind](&call, op);
@@ -157,6 +176,7 @@ static enum arithmetic arithmetic(const struct device *device, const struct weig
 static void close_cpu(struct backend *b)
 {
     struct cpu_backend *cpu = (struct cpu_backend *)b;
+    streamer_free(cpu->streamer);
     pool_free(cpu->pool);
     for (size_t i = 0; i < cpu->n_mappings; i++)
         munmap(cpu->mappings[i].start, cpu->mappings[i].size_bytes);
@@ -172,8 +192,17 @@ static struct backend *open_cpu(const struct device *device, struct fabric *fabr
     if (!pool)
         return NULL;
     struct cpu_backend *cpu = xcalloc(1, sizeof *cpu);
-    cpu->backend = (struct backend){device,   allocate,           add_weight,        queue, NULL, place_fence,
-                                    wait_for, .close = close_cpu, .measure = measure};
+    cpu->backend = (struct backend){device,
+                                    allocate,
+                                    add_weight,
+                                    queue,
+                                    NULL,
+                                    place_fence,
+                                    wait_for,
+                                    .close = close_cpu,
+                                    .measure = measure,
+                                    .begin_streaming = begin_streaming,
+                                    .measure_disk = measure_disk};
     cpu->pool = pool;
     cpu->fabric = fabric;
     return &cpu->backend;
@@ -199,7 +228,8 @@ struct device *cpu_device_new(struct device_options options, struct error *err)
                                 .weight_bytes = cpu_weight_bytes,
                                 .arithmetic = arithmetic,
                                 .workspace_bytes = workspace_bytes,
-                                .open = open_cpu};
+                                .open = open_cpu,
+                                .piece_bytes = cpu_piece_bytes};
     d->features = path->features;
     d->vector = vector_choose(path->features);
     for (enum panel_format format = 0; format < PANEL_FORMATS; format++) {

@@ -109,7 +109,9 @@ static void run_everywhere(struct call *call, const struct experts_op *op)
     t.n_incoming = call_take(call, (size_t)g.size, sizeof(int32_t));
     t.seats = call_take(call, (size_t)g.size * op->x.n_rows, sizeof(int32_t));
     struct pairs pairs;
-    pairs_take(&pairs, call, op, experts_held(op->places, g.index), op->most_rows);
+    /* Guests take turns, unless each turn would read the experts again. */
+    pairs_take(&pairs, call, op, experts_held(op->places, g.index),
+               op->most_rows * (op->gate->is_streamed ? g.size : 1));
     if (call_is_measuring(call))
         return;
 

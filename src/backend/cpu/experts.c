@@ -1,5 +1,7 @@
 #include "backend/cpu/experts.h"
 
+#include "backend/cpu/streaming/streamer.h"
+
 void pairs_take(struct pairs *p, struct call *call, const struct experts_op *op, struct share held,
                 int most_rows)
 {
@@ -9,13 +11,17 @@ void pairs_take(struct pairs *p, struct call *call, const struct experts_op *op,
     p->tokens = call_take(call, (size_t)n, sizeof(int32_t));
     p->places = call_take(call, (size_t)n, sizeof(int32_t));
     p->starts = call_take(call, (size_t)n, sizeof(int32_t));
-    p->inner = call_take_tensor(call, n, op->gate->n_outputs);
+    const bool is_streamed = op->gate->is_streamed;
+    const int n_running = is_streamed ? MIN(n, most_rows + STREAMED_BATCH_PAIRS) : n;
+    p->slots = call_take(call, is_streamed ? (size_t)held.n : 0, sizeof(int32_t));
+    p->batch_tokens = is_streamed ? call_take(call, (size_t)n_running, sizeof(int32_t)) : p->tokens;
+    p->inner = call_take_tensor(call, n_running, op->gate->n_outputs);
     p->results = call_take_tensor(call, n, op->down->n_outputs);
-    p->gate = (struct factor){inputs_add(call, &p->outer_inputs, op->gate, op->x, p->tokens, n),
+    p->gate = (struct factor){inputs_add(call, &p->outer_inputs, op->gate, op->x, p->batch_tokens, n_running),
                               {.matrix = op->gate}};
-    p->up =
-        (struct factor){inputs_add(call, &p->outer_inputs, op->up, op->x, p->tokens, n), {.matrix = op->up}};
-    p->down = (struct factor){inputs_add(call, &p->inner_inputs, op->down, p->inner, NULL, n),
+    p->up = (struct factor){inputs_add(call, &p->outer_inputs, op->up, op->x, p->batch_tokens, n_running),
+                            {.matrix = op->up}};
+    p->down = (struct factor){inputs_add(call, &p->inner_inputs, op->down, p->inner, NULL, n_running),
                               {.matrix = op->down}};
     p->products = call_take(call, (size_t)held.n, sizeof *p->products);
     p->areas = products_areas(call);
@@ -53,15 +59,20 @@ static int sort_pairs(const struct pairs *p, struct tensor chosen)
     return n_tokens;
 }
 
+void pairs_prepare(const struct call *call, struct inputs *inputs, struct tensor x, int n_pairs)
+{
+    for (int i = 0; i < inputs->count; i++) {
+        inputs->list[i].x = x;
+        inputs->list[i].n_rows = n_pairs;
+    }
+    inputs_prepare(call, inputs);
+}
+
 /* Runs a copy of `pattern` for each expert that has tokens. */
 static void run_products(const struct pairs *p, const struct call *call, struct inputs *inputs,
                          struct tensor x, struct product pattern, struct tensor y)
 {
-    for (int i = 0; i < inputs->count; i++) {
-        inputs->list[i].x = x;
-        inputs->list[i].n_rows = p->ends[p->held.n - 1];
-    }
-    inputs_prepare(call, inputs);
+    pairs_prepare(call, inputs, x, p->ends[p->held.n - 1]);
     int count = 0;
     for (int e = 0, start = 0; e < p->held.n; start = p->ends[e++]) {
         pattern.matrix = e;
@@ -98,10 +109,15 @@ void pairs_run(struct pairs *p, const struct call *call, struct routed_tokens t)
 {
     while (t.x.n_rows > 0) {
         const int n = sort_pairs(p, t.experts);
-        run_products(p, call, &p->outer_inputs, t.x,
-                     (struct product){.factors = {p->gate, p->up}, .activation = p->op->activation},
-                     p->inner);
-        run_products(p, call, &p->inner_inputs, p->inner, (struct product){.factors = {p->down}}, p->results);
+        if (p->op->gate->is_streamed) {
+            streamer_run_experts(call, p, t.x);
+        } else {
+            run_products(p, call, &p->outer_inputs, t.x,
+                         (struct product){.factors = {p->gate, p->up}, .activation = p->op->activation},
+                         p->inner);
+            run_products(p, call, &p->inner_inputs, p->inner, (struct product){.factors = {p->down}},
+                         p->results);
+        }
         call_each_row(call, combine_row, &t, p, n, (size_t)t.y.width * t.experts.width);
         t = (struct routed_tokens){rows_after(t.y, n), rows_after(t.x, n), rows_after(t.experts, n),
                                    rows_after(t.weights, n)};

@@ -3,15 +3,19 @@
 
 #include "backend/cpu/products.h"
 
+/* Streamed experts run a few at a time: as many as have fewer pairs than this, and one more. */
+enum { STREAMED_BATCH_PAIRS = 8 };
+
 /* A pair is a token with one of its experts that this rank has. Pairs are sorted by expert. */
 struct pairs {
     const struct experts_op *op;
     struct share held;
     int capacity;
-    int32_t *ends;   /* for each expert, of its pairs */
-    int32_t *tokens; /* for each pair */
-    int32_t *places; /* the pairs, by token and then by choice */
-    int32_t *starts; /* for each token, of its places */
+    int32_t *ends;                 /* for each expert, of its pairs */
+    int32_t *tokens;               /* for each pair */
+    int32_t *places;               /* the pairs, by token and then by choice */
+    int32_t *starts;               /* for each token, of its places */
+    int32_t *slots, *batch_tokens; /* if they are streamed: for each expert; for each pair that is running */
     struct tensor inner, results;
     struct inputs outer_inputs, inner_inputs;
     struct factor gate, up, down;
@@ -22,6 +26,9 @@ struct pairs {
 /* Takes the memory for `most_rows` tokens at a time. The record must then stay where it is. */
 void pairs_take(struct pairs *pairs, struct call *call, const struct experts_op *op, struct share held,
                 int most_rows);
+
+/* Prepares the inputs of so many pairs. */
+void pairs_prepare(const struct call *call, struct inputs *inputs, struct tensor x, int n_pairs);
 
 /* Any number of tokens. Their y may be their x. */
 struct routed_tokens {

@@ -1,5 +1,5 @@
 /* Linear layers, as lists of products. */
-#include "backend/cpu/products.h"
+#include "backend/cpu/streaming/streamer.h"
 
 static struct factor whole_factor(struct call *call, struct inputs *inputs, struct projection w,
                                   struct tensor x)
@@ -19,7 +19,7 @@ static void run_whole(struct call *call, const struct inputs *inputs, struct pro
         products[i].y_stride = results[i].stride;
     }
     inputs_prepare(call, inputs);
-    products_run(call, areas, products, count);
+    streamer_run_products(call, areas, products, count);
 }
 
 void cpu_linear(struct call *call, const void *record)
@@ -71,5 +71,5 @@ void cpu_head_linear(struct call *call, const void *record)
                                           .y_stride = op->y.stride * n_heads};
     }
     inputs_prepare(call, &inputs);
-    products_run(call, areas, products, n_heads);
+    streamer_run_products(call, areas, products, n_heads);
 }

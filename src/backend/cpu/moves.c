@@ -1,5 +1,5 @@
 /* Operators that only move values. */
-#include "backend/cpu/operators.h"
+#include "backend/cpu/streaming/streamer.h"
 
 static void upload_row(const struct row_job *job, int row, int worker)
 {
@@ -53,7 +53,7 @@ static void look_up(float *y, const struct embed_op *op, enum panel_format forma
         memcpy(y, f32_row(op->features, (size_t)(-1 - id)), row_bytes(op->y));
     else if (row < 0 || row >= op->table->n_outputs)
         memset(y, 0, row_bytes(op->y));
-    else
+    else if (!op->table->is_streamed)
         panel_unpack_output(y, format, weight_panel(format, op->table, 0, row / PANEL_OUTPUTS),
                             row % PANEL_OUTPUTS, op->y.width);
 }
@@ -82,6 +82,9 @@ void cpu_embed(struct call *call, const void *record)
                                 call_take_each(call, (size_t)op->y.width, sizeof(float))};
     /* Every value or two lie on a cache line of their own. */
     call_each_row(call, embed_row, op, &e, op->y.n_rows, (size_t)op->y.width * 8);
+    assert(!op->table->is_streamed || !tensor_exists(op->weights));
+    if (op->table->is_streamed && !call_is_measuring(call))
+        streamer_look_up(call, op);
 }
 
 static void cache_write_row(const struct row_job *job, int row, int worker)

@@ -28,6 +28,8 @@ struct call {
     const struct cpu_device *device;
     struct pool *pool; /* NULL while measuring */
     struct fabric *fabric;
+    struct streamer *streamer; /* if any weight is streamed */
+    struct error *failure;     /* the stream's */
     char *workspace;
     size_t used_bytes, size_bytes;
 };
@@ -106,6 +108,12 @@ static inline const float *vector_values(const struct weight *w)
 }
 
 size_t cpu_weight_bytes(const struct device *device, const struct weight *shape);
+
+/* The rows of the panel that begins at `first`, with their values in `room`, which holds PANEL_OUTPUTS stored
+ * rows. */
+struct weight_rows panel_rows(const struct weight *shape, int matrix, int first, void *room);
+void panel_rows_pack(const struct cpu_device *device, const struct weight *shape,
+                     const struct weight_rows *rows, void *panel);
 
 /* Reads and packs a weight into its `data`. */
 bool cpu_weight_fill(const struct cpu_device *device, struct pool *pool, const struct cpu_weight *w,

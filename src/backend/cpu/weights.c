@@ -26,11 +26,25 @@ size_t cpu_weight_bytes(const struct device *device, const struct weight *shape)
            weight_panel_bytes(weight_format((const struct cpu_device *)device, shape), shape);
 }
 
+struct weight_rows panel_rows(const struct weight *shape, int matrix, int first, void *room)
+{
+    return (struct weight_rows){matrix, first, MIN(PANEL_OUTPUTS, shape->n_outputs - first), room,
+                                (uint8_t *)room + (size_t)PANEL_OUTPUTS * shape->n_inputs / 2};
+}
+
+void panel_rows_pack(const struct cpu_device *device, const struct weight *shape,
+                     const struct weight_rows *rows, void *panel)
+{
+    const struct gemm_kernel *kernel = weight_kernel(device, shape);
+    device->vector->pack_panel(panel, kernel->format,
+                               &(struct panel_source){shape->type, rows->values, rows->scales, rows->n,
+                                                      shape->n_inputs, kernel->short_sums});
+}
+
 struct filling {
+    const struct cpu_device *device;
     const struct cpu_weight *w;
     const struct weight_source *source;
-    const struct gemm_kernel *kernel;
-    const struct vector_kernels *vector;
     struct worker_areas stored;
     atomic_bool *failed;
     struct error *err;
@@ -41,19 +55,14 @@ static void fill_panel(const void *job, size_t task, int worker)
     const struct filling *f = job;
     const struct weight *shape = &f->w->weight;
     const size_t n_panels = CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS);
-    struct weight_rows rows = {.matrix = (int)(task / n_panels),
-                               .first = (int)(task % n_panels) * PANEL_OUTPUTS,
-                               .values = area_of(f->stored, worker)};
-    rows.n = MIN(PANEL_OUTPUTS, shape->n_outputs - rows.first);
-    rows.scales = (uint8_t *)rows.values + (size_t)PANEL_OUTPUTS * shape->n_inputs / 2;
+    const struct weight_rows rows = panel_rows(
+        shape, (int)(task / n_panels), (int)(task % n_panels) * PANEL_OUTPUTS, area_of(f->stored, worker));
     struct error err;
     if (atomic_load(f->failed))
         return;
     if (f->source->read(f->source->context, &rows, &err))
-        f->vector->pack_panel(f->w->data + task * weight_panel_bytes(f->kernel->format, shape),
-                              f->kernel->format,
-                              &(struct panel_source){shape->type, rows.values, rows.scales, rows.n,
-                                                     shape->n_inputs, f->kernel->short_sums});
+        panel_rows_pack(f->device, shape, &rows,
+                        f->w->data + task * weight_panel_bytes(weight_format(f->device, shape), shape));
     else if (!atomic_exchange(f->failed, true))
         *f->err = err;
 }
@@ -70,9 +79,8 @@ bool cpu_weight_fill(const struct cpu_device *device, struct pool *pool, const s
     const struct worker_areas stored = {xreallocarray(NULL, device->device.options.n_threads, stored_bytes),
                                         stored_bytes};
     atomic_bool failed = false;
-    pool_run(
-        pool, shape->count * CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS), fill_panel,
-        &(struct filling){w, source, weight_kernel(device, shape), device->vector, stored, &failed, err});
+    pool_run(pool, shape->count * CEIL_DIV((size_t)shape->n_outputs, PANEL_OUTPUTS), fill_panel,
+             &(struct filling){device, w, source, stored, &failed, err});
     free(stored.first);
     return !failed;
 }

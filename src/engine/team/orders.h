@@ -5,12 +5,17 @@
  *     LOAD      an assignment                   a report
  *     REPORT                                    a report
  *     STEP      a step                          this rank's share of the logits; none before the last stage
- *     ENCODE    a pass                          empty
+ *     ENCODE    a pass                          its failure, which is none unless a read failed
  *     IMPORT    its portion of the span         empty
  *     EXPORT                                    its portion of the span
  *     TRACE     a trace_wish                    none
  *     RECOUNT                                   its trace, which ends
- *     MEASURE                                   its ceilings */
+ *     MEASURE                                   its ceilings
+ *     ACCOUNT                                   an account
+ *     RECOVER                                   none
+ *
+ * A failed read of streamed weights does not end a rank. It finishes the step with worthless results, and
+ * names the failure in each account until it is told to recover. */
 #pragma once
 
 #include "engine/runner.h"
@@ -25,7 +30,9 @@ struct order {
         ORDER_EXPORT,
         ORDER_TRACE,
         ORDER_RECOUNT,
-        ORDER_MEASURE
+        ORDER_MEASURE,
+        ORDER_ACCOUNT,
+        ORDER_RECOVER
     } kind;
     struct cache_span span;
     _Alignas(16) char body[];
@@ -36,16 +43,21 @@ struct assignment {
     struct device_options device; /* no threads means the rank's share of its host */
     char kernels[40];
     uint64_t config_checksum;
-    bool wants_checksum;
     struct budget budget;
     char folder[];
 };
 
 struct rank_report {
-    uint64_t weight_bytes, weights_checksum, peak_memory_bytes;
+    uint64_t weight_bytes, peak_memory_bytes;
     int n_threads;
     struct loss experts_loss;
+    struct disk_facts disk;
+    struct streaming_counts streamed;
 };
 
-struct rank_report rank_report(const struct runner *runner, const struct model *m,
-                               const struct device *device);
+struct account {
+    struct streaming_counts streamed;
+    struct error failure;
+};
+
+struct rank_report rank_report(const struct runner *runner, const struct device *device);

@@ -68,6 +68,9 @@ static size_t expected_bytes(const struct debt *debt, struct portion portion, co
     case ORDER_EXPORT:
         return portion_bytes(portion);
     case ORDER_ENCODE:
+        return sizeof(struct error);
+    case ORDER_ACCOUNT:
+        return sizeof(struct account);
     case ORDER_IMPORT:
         return 0;
     case ORDER_RECOUNT:
@@ -100,6 +103,14 @@ static void on_reply(void *context, int rank, const void *bytes, size_t size_byt
     pthread_mutex_lock(&r->lock);
     if (debt->kind == ORDER_LOAD || debt->kind == ORDER_REPORT)
         r->ranks[rank].report = *(const struct rank_report *)bytes;
+    const struct account *account = debt->kind == ORDER_ACCOUNT ? bytes : NULL;
+    const struct error *failure = account ? &account->failure : debt->kind == ORDER_ENCODE ? bytes : NULL;
+    if (account)
+        r->ranks[rank].report.streamed = account->streamed;
+    if (failure && failure->code && !debt->receipt->failure.code) {
+        debt->receipt->failure = *failure;
+        error_prefix(&debt->receipt->failure, "rank %d", rank);
+    }
     const bool is_done = settle_first(r, rank);
     pthread_mutex_unlock(&r->lock);
     if (is_done && r->options.wake)

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "engine/streaming_notes.h"
 #include "engine/team/portions.h"
 #include "engine/team/replies.h"
 
@@ -56,7 +57,6 @@ static void assign_parts(struct team *t, struct receipt *r)
     *a = (struct assignment){.model = m->options,
                              .device = t->device->options,
                              .config_checksum = m->config_checksum,
-                             .wants_checksum = o->wants_checksum,
                              .budget = t->budget};
     a->device.n_threads = o->chooses_threads ? 0 : a->device.n_threads;
     snprintf(a->kernels, sizeof a->kernels, "%s", t->device->kernels);
@@ -71,8 +71,11 @@ static bool load_everywhere(struct team *t, struct error *err)
 {
     const int n_ranks = layout_ranks(&t->budget.layout);
     uint64_t total_bytes = 0;
-    for (int rank = n_ranks - 1; rank >= 0; rank--)
-        total_bytes += model_take_place(t->model, rank);
+    for (int rank = n_ranks - 1; rank >= 0; rank--) {
+        model_take_place(t->model, rank);
+        budget_measure(&t->budget, t->model, t->device);
+        total_bytes += weights_load_bytes(&t->model->weights);
+    }
     t->extract = step_new(budget_step_room(&t->budget));
     if (!(t->ranks = ranks_start(n_ranks, t->replies.options.timeout_s, replies_handlers(&t->replies), err)))
         return false;
@@ -91,7 +94,6 @@ static bool load_everywhere(struct team *t, struct error *err)
 
 static bool load_here(struct team *t, struct error *err)
 {
-    t->model->weights.wants_checksum = t->replies.options.wants_checksum;
     if ((t->runner = runner_open(t->model, t->device, &t->budget, NULL, err)))
         team_refresh(t, &(struct receipt){0});
     return t->runner != NULL;
@@ -110,13 +112,28 @@ static bool tell_loss(struct team *t)
     return true;
 }
 
+/* The slowest disk sets the pace. */
+static bool tell_streaming(struct team *t)
+{
+    struct disk_facts disk = team_report(t, 0).disk;
+    for (int rank = 1; rank < layout_ranks(&t->budget.layout); rank++)
+        if (team_report(t, rank).disk.bytes_per_s < disk.bytes_per_s)
+            disk = team_report(t, rank).disk;
+    if (t->budget.streams_weights) {
+        note_residency(&t->budget);
+        note_disk(&t->budget, disk);
+    }
+    return true;
+}
+
 struct team *team_open(struct model *m, const struct device *device, const struct budget *budget,
                        struct team_options options, struct error *err)
 {
     struct team *t = xmalloc(sizeof *t);
     *t = (struct team){.model = m, .device = device, .budget = *budget};
     replies_init(&t->replies, m, device, options);
-    if ((layout_ranks(&m->layout) == 1 ? load_here : load_everywhere)(t, err) && tell_loss(t))
+    if ((layout_ranks(&m->layout) == 1 ? load_here : load_everywhere)(t, err) && tell_loss(t) &&
+        tell_streaming(t))
         return t;
     team_close(t);
     return NULL;
@@ -152,11 +169,32 @@ static void send_step(struct team *t, int group, int lane, const struct step *st
     }
 }
 
+/* Of all ranks, since any one's failed read spoils the results of the rest. */
+static void take_accounts(struct team *t, struct receipt *r)
+{
+    if (!t->budget.streams_weights)
+        return;
+    for (int rank = 0; t->ranks && rank < layout_ranks(&t->budget.layout); rank++)
+        ask(t, rank, (struct debt){.kind = ORDER_ACCOUNT, .receipt = r}, NULL, 0);
+    if (!t->runner)
+        return;
+    pthread_mutex_lock(&t->replies.lock);
+    t->replies.ranks->report.streamed = runner_streamed(t->runner);
+    pthread_mutex_unlock(&t->replies.lock);
+}
+
+void team_recover(struct team *t)
+{
+    for (int rank = 0; t->ranks && rank < layout_ranks(&t->budget.layout); rank++)
+        send_order(t, rank, (struct order){.kind = ORDER_RECOVER}, NULL, 0);
+}
+
 void team_step(struct team *t, struct step *const *steps, float *logits, struct receipt *r)
 {
     const struct layout *l = &t->budget.layout;
     if (t->runner) {
         settle(t, r, runner_run(t->runner, steps[0], logits, &t->failure), &t->failure);
+        take_accounts(t, r);
         return;
     }
     int most_rows = 0;
@@ -172,6 +210,7 @@ void team_step(struct team *t, struct step *const *steps, float *logits, struct 
         for (int lane = 0; lane < l->cp; lane++)
             send_step(t, group, lane, steps[group], debt);
     }
+    take_accounts(t, r);
 }
 
 void team_encode(struct team *t, int group, const struct pass *pass, struct receipt *r)
@@ -221,6 +260,8 @@ void team_export(struct team *t, int group, struct cache_span span, void *bytes,
         settle(t, r, runner_export(t->runner, span, bytes, &t->failure), &t->failure);
     else
         move_span(t, group, (struct debt){ORDER_EXPORT, span, bytes, .receipt = r}, NULL);
+    if (t->budget.layout.pp > 1) /* only then may a span come from a step that has not landed */
+        take_accounts(t, r);
 }
 
 void team_refresh(struct team *t, struct receipt *r)
@@ -230,7 +271,7 @@ void team_refresh(struct team *t, struct receipt *r)
     if (!t->runner)
         return;
     pthread_mutex_lock(&t->replies.lock);
-    t->replies.ranks->report = rank_report(t->runner, t->model, t->device);
+    t->replies.ranks->report = rank_report(t->runner, t->device);
     pthread_mutex_unlock(&t->replies.lock);
 }
 

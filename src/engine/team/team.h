@@ -4,8 +4,8 @@
  * A call gives an order and returns. Every rank carries out its orders in turn, so a later one may rely on an
  * earlier one that has not run yet. A single rank is the caller's own thread, and has finished on return.
  *
- * With several ranks any failure is final, and every order fails from then on. One thread at a time may give
- * orders. */
+ * With several ranks a failure is final, and every order fails from then on; but for a failed read of
+ * streamed weights. One thread at a time may give orders. */
 #pragma once
 
 #include "comm/ranks.h"
@@ -15,7 +15,6 @@
 struct team_options {
     double timeout_s;     /* after which a rank has hung */
     bool chooses_threads; /* each rank takes its share of its host, and not the device's number */
-    bool wants_checksum;
     /* Both are optional, and run on any thread: when a receipt is done, and when a rank has failed. */
     void (*wake)(void *context);
     void (*on_failure)(void *context);
@@ -39,6 +38,10 @@ void team_close(struct team *t);
 /* One step for each data group; some may be empty. They may be changed once this returns. Group g's logits
  * begin at row g times the budget's most outputs. */
 void team_step(struct team *t, struct step *const *steps, float *logits, struct receipt *r);
+
+/* After a failed read, later steps fail too, and so do exports of what they computed, until this is called.
+ */
+void team_recover(struct team *t);
 
 void team_encode(struct team *t, int group, const struct pass *pass, struct receipt *r);
 

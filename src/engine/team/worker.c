@@ -13,13 +13,14 @@ struct worker {
     struct model *model;
     struct runner *runner;
     float *logits;
+    bool streams_weights;
+    struct error failure; /* of a read, since it last recovered */
 };
 
-struct rank_report rank_report(const struct runner *runner, const struct model *m,
-                               const struct device *device)
+struct rank_report rank_report(const struct runner *runner, const struct device *device)
 {
-    return (struct rank_report){runner_weight_bytes(runner), m->weights.checksum, process_peak_memory(),
-                                device->options.n_threads, runner_experts_loss(runner)};
+    return (struct rank_report){runner_weight_bytes(runner), process_peak_memory(), device->options.n_threads,
+                                runner_experts_loss(runner), runner_disk(runner),   runner_streamed(runner)};
 }
 
 static bool reply(struct worker *w, const void *bytes, size_t size_bytes)
@@ -30,7 +31,7 @@ static bool reply(struct worker *w, const void *bytes, size_t size_bytes)
 
 static bool report(struct worker *w)
 {
-    const struct rank_report r = rank_report(w->runner, w->model, w->device);
+    const struct rank_report r = rank_report(w->runner, w->device);
     return reply(w, &r, sizeof r);
 }
 
@@ -71,7 +72,7 @@ static bool load(struct worker *w, const struct assignment *a, struct error *err
     if (!open_device(w, a, err) || !open_model(w, a, err))
         return false;
     model_take_place(w->model, w->post->rank);
-    w->model->weights.wants_checksum = a->wants_checksum;
+    w->streams_weights = a->budget.streams_weights;
     w->logits = xmalloc(logits_bytes(w, a->budget.step.n_outputs));
     post_count_progress(w->post, &w->model->weights.read_bytes);
     w->runner = runner_open(w->model, w->device, &a->budget, w->post->fabric, err);
@@ -81,9 +82,19 @@ static bool load(struct worker *w, const struct assignment *a, struct error *err
 
 static bool run_step(struct worker *w, const struct step *step, struct error *err)
 {
-    return runner_run(w->runner, step, w->logits, err) &&
-           (!place_is_last_stage(&w->model->place) ||
-            reply(w, w->logits, logits_bytes(w, step->count.n_outputs)));
+    const bool ok = runner_run(w->runner, step, w->logits, err);
+    if (!ok && !w->streams_weights)
+        return false;
+    if (!ok && !w->failure.code)
+        w->failure = *err;
+    return !place_is_last_stage(&w->model->place) ||
+           reply(w, w->logits, logits_bytes(w, step->count.n_outputs));
+}
+
+static bool encode(struct worker *w, const struct pass *pass, struct error *err)
+{
+    *err = (struct error){0};
+    return (runner_encode(w->runner, pass, err) || w->streams_weights) && reply(w, err, sizeof *err);
 }
 
 static bool export_span(struct worker *w, struct cache_span span, struct error *err)
@@ -118,7 +129,7 @@ static bool carry_out(struct worker *w, const struct order *order, struct error 
     case ORDER_STEP:
         return run_step(w, body, err);
     case ORDER_ENCODE:
-        return runner_encode(w->runner, body, err) && reply(w, NULL, 0);
+        return encode(w, body, err);
     case ORDER_IMPORT:
         return runner_import(w->runner, order->span, body, err) && reply(w, NULL, 0);
     case ORDER_EXPORT:
@@ -130,6 +141,11 @@ static bool carry_out(struct worker *w, const struct order *order, struct error 
         return recount(w);
     case ORDER_MEASURE:
         return measure(w, err);
+    case ORDER_ACCOUNT:
+        return reply(w, &(struct account){runner_streamed(w->runner), w->failure}, sizeof(struct account));
+    case ORDER_RECOVER:
+        w->failure.code = ERR_NONE;
+        return true;
     default:
         return report(w);
     }

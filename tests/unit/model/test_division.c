@@ -3,17 +3,33 @@
 #include "support/rig.h"
 #include "support/tiny.h"
 
+/* What several ranks have is counted by the first of them. `theirs` is the part of the rank before. */
+static uint64_t count_own(const struct weight_entry *e, const struct place *p, struct window theirs)
+{
+    struct window own = e->held;
+    if (!e->spec.n_experts &&
+        (p->data.index > 0 || (e->owner == OWNER_BOTH_ENDS && !place_is_first_stage(p))))
+        return 0;
+    struct share *cut = e->spec.inputs.rule ? &own.inputs : &own.outputs;
+    const struct share taken = e->spec.inputs.rule ? theirs.inputs : theirs.outputs;
+    if (!e->spec.n_experts && p->tensor.index > 0 && theirs.matrices.first == own.matrices.first)
+        cut->n += cut->first - taken.first - taken.n;
+    return (uint64_t)own.matrices.n * own.outputs.n * own.inputs.n;
+}
+
 static void check_owners(struct model *m, const struct layout *layout)
 {
     struct error err;
     assert_ok(model_divide(m, layout, 0, &err), &err);
     uint64_t *n_counted = xcalloc(m->weights.count, sizeof *n_counted);
+    struct window *before = xcalloc(m->weights.count, sizeof *before);
     for (int rank = 0; rank < layout_ranks(&m->layout); rank++) {
         model_take_place(m, rank);
         assert_true(m->place.layers.n > 0);
         for (size_t i = 0; i < m->weights.count; i++) {
             const struct weight_entry *e = &m->weights.entries[i];
-            n_counted[i] += (uint64_t)e->counted.matrices.n * e->counted.outputs.n * e->counted.inputs.n;
+            n_counted[i] += count_own(e, &m->place, before[i]);
+            before[i] = e->held;
             if (share_has(m->place.layers, e->owner))
                 assert_true(e->held.matrices.n > 0 && e->held.outputs.n > 0 && e->held.inputs.n > 0);
             else if (e->owner >= 0)
@@ -24,6 +40,7 @@ static void check_owners(struct model *m, const struct layout *layout)
         const struct weight *w = &m->weights.entries[i].shape;
         assert_int_equal(n_counted[i], (uint64_t)w->count * w->n_outputs * w->n_inputs);
     }
+    free(before);
     free(n_counted);
 }
 
@@ -42,20 +59,45 @@ static void every_value_has_an_owner_and_every_rank_has_work(void **state)
     model_close(m);
 }
 
+/* Against the same rows and columns of the whole weight. */
+static void check_values(const struct weight_entry *e)
+{
+    struct error err;
+    struct weight_entry whole = *e;
+    whole.held = (struct window){{0, e->shape.count}, {0, e->shape.n_outputs}, {0, e->shape.n_inputs}};
+    const size_t n = (size_t)e->shape.n_inputs;
+    const size_t bits = e->shape.type == DTYPE_U8 ? 4 : 8 * dtype_bytes(e->shape.type);
+    uint8_t *own = xcalloc(2 * n, sizeof(float));
+    uint8_t *all = own + n * sizeof(float);
+    const struct share columns = e->held.inputs;
+    for (int matrix = 0; matrix < e->held.matrices.n; matrix++) {
+        for (int row = 0; row < e->held.outputs.n; row += e->shape.use == WEIGHT_VECTOR ? 1 : 7) {
+            assert_ok(weight_entry_read(e, &(struct weight_rows){matrix, row, 1, own, own + n}, &err), &err);
+            const struct weight_rows same = {e->held.matrices.first + matrix, e->held.outputs.first + row, 1,
+                                             all, all + n};
+            assert_ok(weight_entry_read(&whole, &same, &err), &err);
+            assert_memory_equal(own, all + columns.first * bits / 8, columns.n * bits / 8);
+            if (e->shape.type == DTYPE_U8)
+                assert_memory_equal(own + n, all + n + columns.first / MXFP4_RUN, columns.n / MXFP4_RUN);
+        }
+    }
+}
+
 static uint64_t checksum_under(struct model *m, struct layout layout)
 {
     struct error err;
     assert_ok(model_divide(m, &layout, 0, &err), &err);
     struct rig rig = rig_open((struct device_options){PRECISION_EXACT, QUANTIZE_NONE, .n_threads = 1});
-    uint64_t sum = 0;
-    m->weights.wants_checksum = true;
     for (int rank = 0; rank < layout_ranks(&layout); rank++) {
         const uint64_t size_bytes = model_take_place(m, rank);
         assert_ok(weights_load(&m->weights, rig.backend, &err), &err);
         assert_int_equal(m->weights.read_bytes, size_bytes);
-        sum += m->weights.checksum;
+        for (size_t i = 0; i < m->weights.count; i++)
+            check_values(&m->weights.entries[i]);
     }
     rig_close(&rig);
+    uint64_t sum;
+    assert_ok(weights_checksum(&m->weights, &sum, &err), &err);
     return sum;
 }
 

@@ -57,7 +57,8 @@ static bool read_values(const void *context, const struct weight_rows *rows, str
 const struct weight *rig_vector(struct rig *rig, const float *values, int n)
 {
     struct error err;
-    const struct weight_source source = {{1, n, 1, DTYPE_F32, .use = WEIGHT_VECTOR}, read_values, values};
+    const struct weight_source source = {
+        {1, n, 1, DTYPE_F32, .use = WEIGHT_VECTOR}, read_values, .context = values};
     const struct weight *w = backend_add_weight(rig->backend, &source, &err);
     assert_ok(w, &err);
     return w;

@@ -50,9 +50,10 @@ static struct tensor rows(const struct trial *t, int width)
     return tensor_at(&seen, DTYPE_F32, t->n_rows, width);
 }
 
-#define MATRIX(n_outputs, n_inputs, use) (&(struct weight){1, n_outputs, n_inputs, DTYPE_BF16, use, false})
+#define MATRIX(n_outputs, n_inputs, use) \
+    (&(struct weight){1, n_outputs, n_inputs, DTYPE_BF16, use, .is_experts = false})
 #define EXPERT(n_outputs, n_inputs) \
-    (&(struct weight){EXPERTS, n_outputs, n_inputs, DTYPE_U8, WEIGHT_MATRIX, true})
+    (&(struct weight){EXPERTS, n_outputs, n_inputs, DTYPE_U8, WEIGHT_MATRIX, .is_experts = true})
 
 static void run(const struct trial *t, cpu_operator *function, const void *op)
 {
