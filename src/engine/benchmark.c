@@ -13,6 +13,7 @@ enum { WARM_UP_TOKENS = 32, MOST_EVENTS = 1 << 20 /* of a rank, in a phase */ };
 struct trial {
     struct pipeline pipeline;
     int n_ranks, vocab_size, step_rows, sequence_pages;
+    bool streams_weights;
     int32_t *ids, *pages;
     struct random random;
     double epoch_s;
@@ -55,7 +56,8 @@ static bool prefill(struct trial *t, int n_sequences, int position, int count, s
     const int depth = t->pipeline.depth;
     const int n_tokens = (int)MIN((int64_t)n_slots * count, INT32_MAX / 2);
     const int most_rows =
-        MIN(t->step_rows, policy_micro_batch(t->step_rows, depth, 0, n_tokens).n_prompt_rows);
+        MIN(t->step_rows,
+            policy_micro_batch(t->step_rows, t->streams_weights ? 1 : depth, 0, n_tokens).n_prompt_rows);
     const struct step *first = t->pipeline.steps[0];
     for (int slot = 0; slot < n_slots; slot++) {
         for (int done = 0, n_rows; done < count; done += n_rows) {
@@ -227,6 +229,7 @@ bool benchmark_run(struct benchmark *b, struct model *m, const struct device *de
     struct trial t = {.n_ranks = layout_ranks(l),
                       .vocab_size = m->vocab_size,
                       .step_rows = budget->step.n_rows,
+                      .streams_weights = budget->streams_weights,
                       .sequence_pages = ROUND_UP(CEIL_DIV(n_tokens, PAGE_TOKENS), l->cp)};
     if (n_slots > budget->step.n_sequences || (int64_t)n_slots * t.sequence_pages > budget->n_pages)
         return error_set(err, ERR_NO_ROOM,

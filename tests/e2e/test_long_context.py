@@ -75,6 +75,7 @@ def test_an_idle_server_takes_no_memory_for_its_pages(cairn, million):
         assert metrics["process_resident_memory_bytes"] < pages_bytes / 8
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the client's, for the Completions API
 def test_a_stream_and_the_log_show_the_progress(serve):
     with serve("--keep-alive", 0.01) as server:
         stream = server.post("/v1/completions", body_for(IDS, 1, stream=True))

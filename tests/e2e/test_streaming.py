@@ -1,6 +1,7 @@
 """Weights from the disk: the resident run's bits, inside --memory, and never a wrong number."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -119,7 +120,9 @@ def test_it_reads_just_the_experts_that_it_misses(cairn, moe):
     decode = rates["streaming"]["decode"]
     assert decode["expert_hits"] + decode["expert_misses"] == 40 * N_LAYERS * 3
     assert min(decode["expert_hits"], decode["expert_misses"]) > 10
-    assert 1 <= decode["read_bytes"] / (decode["expert_misses"] * EXPERT_BYTES) < 1.25  # reads cover whole blocks
+    assert (
+        1 <= decode["read_bytes"] / (decode["expert_misses"] * EXPERT_BYTES) < 1.25
+    )  # reads cover whole blocks
     assert rates["peak_memory_bytes"] <= memory
 
 
@@ -137,6 +140,31 @@ def test_a_step_reads_an_expert_once(cairn, moe, layout):
         assert metrics['cairn_streamed_bytes_total{rank="0"}'] > 20 * EXPERT_BYTES
         peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{s.process.pid}/status").read_text())[1]) << 10
         assert peak <= int(s.flag("--memory"))
+
+
+@pytest.mark.parametrize("layout", ["", "--tp 2 --cp 2 --pp 2"])
+def test_a_chat_takes_whole_steps_with_its_snapshots_inside(cairn, moe, tiny_k31, tmp_path, layout):
+    model = shutil.copytree(moe, tmp_path / "chat")
+    for name in ("tiktoken.model", "tokenizer_config.json"):
+        shutil.copyfile(tiny_k31 / name, model / name)
+    chat = [{"role": ["user", "assistant"][i % 2], "content": f"message {i}"} for i in range(5)]
+
+    def ask(messages, salt):
+        body = {"max_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": 5, "cache_salt": salt}
+        reply = s.post("/v1/chat/completions", {"messages": messages, "reasoning_effort": "none"} | body)
+        return reply["choices"][0]["logprobs"], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    with streaming_server(cairn, model, 0.9, "--chunk", 512, *layout.split()) as s:
+        ask(chat, "warm")
+        metrics = s.metrics()
+        step_rows = int(s.wait_for_log(r"for every (\d+) tokens of a prompt")[1])
+        n_steps = math.ceil(metrics["cairn_prompt_tokens_total"] / step_rows)
+        assert metrics['cairn_expert_most_reads{rank="0"}'] <= metrics["cairn_steps_total"] == n_steps
+        edited = [*chat[:2], {"role": "user", "content": "other"}]
+        logprobs, n_cached = ask(edited, "warm")
+        assert n_cached > 64
+        assert (logprobs, 0) == ask(edited, "cold")
+        assert_idle(s)
 
 
 def truncate(shard):
