@@ -18,7 +18,9 @@ IDS = random_ids(300, "cache types")
 
 @pytest.mark.parametrize(("cache_type", "limit"), [("bf16", 0.0125), ("int8", 0.05)])
 def test_smollm2_stays_near_its_reference(cairn, smollm2, cache_type, limit):
-    found = errors([*SMOLLM2_CASES.values()], lambda ids: score(cairn, smollm2, ids, "--cache-type", cache_type))
+    found = errors(
+        [*SMOLLM2_CASES.values()], lambda ids: score(cairn, smollm2, ids, "--cache-type", cache_type)
+    )
     assert limit / 4 <= mean(found) <= limit
 
 
@@ -26,7 +28,10 @@ def test_smollm2_stays_near_its_reference(cairn, smollm2, cache_type, limit):
 def test_tiny_k31_stays_near_its_reference(cairn, tiny_k31, cache_type, cpu):
     """Within the limit of the default precision; an unrelated model's median error is about 1."""
     flags = ["--cache-type", cache_type]
-    assert median(errors([TINY_K31_CASES["long"]], lambda ids: score(cairn, tiny_k31, ids, *flags, cpu=cpu))) <= 0.30
+    assert (
+        median(errors([TINY_K31_CASES["long"]], lambda ids: score(cairn, tiny_k31, ids, *flags, cpu=cpu)))
+        <= 0.30
+    )
 
 
 @pytest.mark.parametrize("cache_type", TYPES)
@@ -41,7 +46,9 @@ def test_other_shapes_stay_near_and_keep_their_bits(cairn, tmp_path, name, cache
 
 
 @pytest.mark.parametrize(("model", "layout"), [("tiny_k31", "--tp 2 --cp 2 --pp 2"), ("smollm2", "--tp 2")])
-def test_int8_pages_are_copied_saved_and_restored_under_another_layout(cairn, request, tmp_path, model, layout):
+def test_int8_pages_are_copied_saved_and_restored_under_another_layout(
+    cairn, request, tmp_path, model, layout
+):
     model = request.getfixturevalue(model)
     flags = ["--cache-type", "int8", "--cache-dir", tmp_path]
     with Server(cairn, model, *flags, *layout.split()) as server:
