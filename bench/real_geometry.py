@@ -101,7 +101,7 @@ def judge_logits(found: Record, precision: str) -> list[Line]:
             error <= tolerance,
         ),
         *(
-            Line(f"The same, if {name}", f"{miss:#.2g}", f"at least {least:g}", miss >= least)
+            Line(f"The same, if {name}", f"{miss:.2f}", f"at least {least:g}", miss >= least)
             for name, miss in found["fault_errors"].items()
         ),
     ]
