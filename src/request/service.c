@@ -156,6 +156,26 @@ static bool plan_with_requests(struct service *s, const struct service_options *
     }
 }
 
+/* Weights are streamed if they do not fit, or if only that leaves room for the context that was asked for. */
+static bool plan_weights(struct service *s, const struct service_options *o, struct budget_wishes resident,
+                         uint64_t host_bytes, struct error *err)
+{
+    const bool fits = plan_with_requests(s, o, resident, host_bytes, err);
+    const bool lacks_room = fits ? s->budget.context_tokens < o->context_tokens : err->code == ERR_NO_ROOM;
+    if (!lacks_room || !s->device->piece_bytes || o->device.streaming == STREAMING_OFF)
+        return fits;
+    struct budget_wishes streamed = resident;
+    streamed.streams_weights = true;
+    if (!o->step_tokens)
+        streamed.step_tokens =
+            (int)MIN(MAX_STEP_TOKENS, (int64_t)streamed.context_tokens * streamed.n_sequences);
+    if (!fits)
+        return plan_with_requests(s, o, streamed, host_bytes, err);
+    return (plan_with_requests(s, o, streamed, host_bytes, &(struct error){0}) &&
+            s->budget.context_tokens == o->context_tokens) ||
+           plan_with_requests(s, o, resident, host_bytes, err);
+}
+
 static bool plan_memory(struct service *s, const struct service_options *o, uint64_t spare, struct error *err)
 {
     const uint64_t in_use = process_memory();
@@ -175,29 +195,22 @@ static bool plan_memory(struct service *s, const struct service_options *o, uint
         return error_set(err, ERR_USAGE, "--max-context is %d, but the %s context is %d tokens",
                          o->context_tokens, longest == most_positions ? "device's longest" : "model's",
                          longest);
-    struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
-                                   .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
-                                   .driver_bytes = in_use + o->caller_bytes + engine_own_bytes(o->engine),
-                                   .context_tokens = o->context_tokens ? o->context_tokens : longest,
-                                   .step_tokens = o->step_tokens ? o->step_tokens : DEFAULT_STEP_TOKENS,
-                                   .n_sequences = o->n_sequences,
-                                   .keeps_prefixes = o->keeps_prefixes,
-                                   .uses_disk = o->engine.cache_dir != NULL,
-                                   .hands_over = o->engine.hands_over,
-                                   .cache_tokens = o->cache_tokens,
-                                   .snapshot_bytes = o->snapshot_bytes,
-                                   .drafts = o->drafts,
-                                   .needs_context = o->context_tokens > 0,
-                                   .needs_step = o->step_tokens > 0};
-    const uint64_t host_bytes = is_hosts ? s->memory_bytes : spare;
-    if (plan_with_requests(s, o, wishes, host_bytes, err))
-        return true;
-    if (err->code != ERR_NO_ROOM || !s->device->piece_bytes || o->device.streaming == STREAMING_OFF)
-        return false;
-    wishes.streams_weights = true;
-    if (!o->step_tokens)
-        wishes.step_tokens = (int)MIN(MAX_STEP_TOKENS, (int64_t)wishes.context_tokens * wishes.n_sequences);
-    return plan_with_requests(s, o, wishes, host_bytes, err);
+    const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
+                                         .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
+                                         .driver_bytes =
+                                             in_use + o->caller_bytes + engine_own_bytes(o->engine),
+                                         .context_tokens = o->context_tokens ? o->context_tokens : longest,
+                                         .step_tokens = o->step_tokens ? o->step_tokens : DEFAULT_STEP_TOKENS,
+                                         .n_sequences = o->n_sequences,
+                                         .keeps_prefixes = o->keeps_prefixes,
+                                         .uses_disk = o->engine.cache_dir != NULL,
+                                         .hands_over = o->engine.hands_over,
+                                         .cache_tokens = o->cache_tokens,
+                                         .snapshot_bytes = o->snapshot_bytes,
+                                         .drafts = o->drafts,
+                                         .needs_context = o->context_tokens > 0,
+                                         .needs_step = o->step_tokens > 0};
+    return plan_weights(s, o, wishes, is_hosts ? s->memory_bytes : spare, err);
 }
 
 /* Ranks may differ in their threads, so the plan is for the most. */

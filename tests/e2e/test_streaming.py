@@ -105,6 +105,15 @@ def test_a_trained_model_stays_inside_its_memory(cairn, smollm2):
     assert 0.95 * streamed < rates["streaming"]["decode"]["read_bytes"] / 3 < 1.3 * streamed
 
 
+def test_weights_that_just_fit_give_way_to_the_context_that_was_asked_for(cairn, moe):
+    command = ["bench", moe, "--prompt", 0, "--generate", 1, "--precision", "exact"]
+    command += ["--memory", memory_for(cairn, command, 1.01)]
+    assert "streamed" not in cairn(*command).stderr
+    command += ["--depth", 3999, "--max-context", 4000]
+    assert "the context holds" in cairn(*command, "--streaming", "off", status=1).stderr
+    assert "the rest is streamed" in cairn(*command).stderr
+
+
 def test_the_vision_tower(cairn, tiny_k31):
     command = ["run", tiny_k31, GOLDEN["text"], "--image", PICTURE, "--temperature", 0, "--max-tokens", 8]
     command += ["--image-memory", "8M", "--max-context", 400, "--json"]
