@@ -239,6 +239,8 @@ struct route_op {
     struct tensor weights, logits;
     const struct weight *bias;
     struct routing routing;
+    const struct experts_op
+        *chosen_for; /* optional: the next of its kind, whose weights may be sent for now */
 };
 
 /* The experts are cut into sets of whole ones. Consecutive ranks of a stage have one set between them, each

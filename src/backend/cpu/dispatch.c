@@ -110,8 +110,7 @@ static void run_everywhere(struct call *call, const struct experts_op *op)
     t.seats = call_take(call, (size_t)g.size * op->x.n_rows, sizeof(int32_t));
     struct pairs pairs;
     /* Guests take turns, unless each turn would read the experts again. */
-    pairs_take(&pairs, call, op, experts_held(op->places, g.index),
-               op->most_rows * (op->gate->is_streamed ? g.size : 1));
+    pairs_take(&pairs, call, op, experts_here(op), op->most_rows * (op->gate->is_streamed ? g.size : 1));
     if (call_is_measuring(call))
         return;
 
@@ -127,9 +126,7 @@ static void run_everywhere(struct call *call, const struct experts_op *op)
 static void run_here(struct call *call, const struct experts_op *op)
 {
     struct pairs pairs;
-    pairs_take(&pairs, call, op,
-               op->places.n_slices ? experts_held(op->places, 0) : (struct share){0, op->gate->count},
-               op->x.n_rows);
+    pairs_take(&pairs, call, op, experts_here(op), op->x.n_rows);
     if (!call_is_measuring(call))
         pairs_run(&pairs, call, (struct routed_tokens){op->y, op->x, op->experts, op->weights});
 }

@@ -13,7 +13,6 @@ void pairs_take(struct pairs *p, struct call *call, const struct experts_op *op,
     p->starts = call_take(call, (size_t)n, sizeof(int32_t));
     const bool is_streamed = op->gate->is_streamed;
     const int n_running = is_streamed ? MIN(n, most_rows + STREAMED_BATCH_PAIRS) : n;
-    p->slots = call_take(call, is_streamed ? (size_t)held.n : 0, sizeof(int32_t));
     p->batch_tokens = is_streamed ? call_take(call, (size_t)n_running, sizeof(int32_t)) : p->tokens;
     p->inner = call_take_tensor(call, n_running, op->gate->n_outputs);
     p->results = call_take_tensor(call, n, op->down->n_outputs);
@@ -110,7 +109,7 @@ void pairs_run(struct pairs *p, const struct call *call, struct routed_tokens t)
     while (t.x.n_rows > 0) {
         const int n = sort_pairs(p, t.experts);
         if (p->op->gate->is_streamed) {
-            streamer_run_experts(call, p, t.x);
+            streamer_run_experts(call, p, t);
         } else {
             run_products(p, call, &p->outer_inputs, t.x,
                          (struct product){.factors = {p->gate, p->up}, .activation = p->op->activation},

@@ -11,17 +11,23 @@ struct pairs {
     const struct experts_op *op;
     struct share held;
     int capacity;
-    int32_t *ends;                 /* for each expert, of its pairs */
-    int32_t *tokens;               /* for each pair */
-    int32_t *places;               /* the pairs, by token and then by choice */
-    int32_t *starts;               /* for each token, of its places */
-    int32_t *slots, *batch_tokens; /* if they are streamed: for each expert; for each pair that is running */
+    int32_t *ends;         /* for each expert, of its pairs */
+    int32_t *tokens;       /* for each pair */
+    int32_t *places;       /* the pairs, by token and then by choice */
+    int32_t *starts;       /* for each token, of its places */
+    int32_t *batch_tokens; /* for each pair that is running: all of them, unless the experts are streamed */
     struct tensor inner, results;
     struct inputs outer_inputs, inner_inputs;
     struct factor gate, up, down;
     struct product *products;
     struct worker_areas areas;
 };
+
+static inline struct share experts_here(const struct experts_op *op)
+{
+    return op->places.n_slices ? experts_held(op->places, op->places.data.index)
+                               : (struct share){0, op->gate->count};
+}
 
 /* Takes the memory for `most_rows` tokens at a time. The record must then stay where it is. */
 void pairs_take(struct pairs *pairs, struct call *call, const struct experts_op *op, struct share held,

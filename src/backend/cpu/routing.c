@@ -1,7 +1,7 @@
 /* Choosing each token's experts. */
 #include <math.h>
 
-#include "backend/cpu/operators.h"
+#include "backend/cpu/streaming/streamer.h"
 #include "backend/cpu/top_k.h"
 
 static void to_probabilities(float *p, const float *logits, int n, bool softmax)
@@ -65,4 +65,8 @@ void cpu_route(struct call *call, const void *op)
     const struct worker_areas areas =
         call_take_each(call, (size_t)logits.width, 2 * sizeof(ranked) + sizeof(float));
     call_each_row(call, route_row, op, &areas, logits.n_rows, (size_t)logits.width * 32);
+    const struct experts_op *next = ((const struct route_op *)op)->chosen_for;
+    /* With other data groups, most tokens are yet to arrive. */
+    if (call->streamer && next && next->places.data.size <= 1 && logits.n_rows > 0)
+        streamer_send_for_experts(call, next, experts_here(next), next->experts);
 }

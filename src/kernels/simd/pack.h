@@ -15,12 +15,25 @@ INLINE void load_square(vf square[LANES], const uint8_t *first, size_t row_bytes
     vf_transpose(square);
 }
 
+/* A worker goes on to the next panel, whose rows and whose place follow this one's. Each square fetches its
+ * share of both. */
+INLINE void fetch_next_square(const uint8_t *from, const uint8_t *to)
+{
+    FOR_UNROLLED (size_t at = 0; at < LANES * sizeof(vf); at += 64) {
+        __builtin_prefetch(from + at, 0, 2);
+        __builtin_prefetch(to + at, 1, 2);
+    }
+}
+
 static void pack_mxfp4_panel(uint8_t *panel, const struct panel_source *source)
 {
     const size_t n_inputs = (size_t)source->n_inputs;
     const size_t group_bytes = panel_group_bytes(PANEL_MXFP4);
     for (size_t output = 0; output < PANEL_OUTPUTS; output += LANES) {
         for (size_t first = 0; first < n_inputs / 8; first += LANES) {
+            const size_t done_bytes = output * n_inputs / 2 + first * sizeof(vf);
+            fetch_next_square((const uint8_t *)source->values + PANEL_OUTPUTS * n_inputs / 2 + done_bytes,
+                              panel + n_inputs / GROUP_INPUTS * group_bytes + done_bytes);
             vf square[LANES];
             load_square(square, (const uint8_t *)source->values + output * n_inputs / 2 + first * 4,
                         n_inputs / 2);

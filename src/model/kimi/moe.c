@@ -52,21 +52,31 @@ void moe_forward(struct stream *s, const struct kimi *k, const struct moe *w, co
 
     const struct tensor experts = scratch_indices(s, x.n_rows, c->n_chosen);
     const struct tensor weights = scratch_tensor(s, x.n_rows, c->n_chosen);
-    op_route(s, .experts = experts, .weights = weights, .logits = logits, .bias = w->router_bias,
-             .routing = c->routing);
     const struct tensor routed = c->latent_width ? scratch_tensor(s, x.n_rows, c->latent_width) : y;
-    op_experts(s, .y = routed, .x = latent, .experts = experts, .weights = weights, .gate = w->gate,
-               .up = w->up, .down = w->down, .activation = k->config.activation,
-               .places = place_experts(c->n_experts, c->expert_width, place), .most_rows = batch->most_rows,
-               .is_partial = !c->latent_width);
+    const struct experts_op op = {.y = routed,
+                                  .x = latent,
+                                  .experts = experts,
+                                  .weights = weights,
+                                  .gate = w->gate,
+                                  .up = w->up,
+                                  .down = w->down,
+                                  .activation = k->config.activation,
+                                  .places = place_experts(c->n_experts, c->expert_width, place),
+                                  .most_rows = batch->most_rows,
+                                  .is_partial = !c->latent_width};
+    op_route(s, .experts = experts, .weights = weights, .logits = logits, .bias = w->router_bias,
+             .routing = c->routing, .chosen_for = &op);
+
+    /* These come first, since the routed experts may be on their way from a disk. */
+    const struct tensor shared = scratch_tensor(s, x.n_rows, c->shared_width ? x.width : 0);
+    if (c->shared_width)
+        ffn_forward(s, &w->shared, k->config.activation, shared, x);
+
+    stream_queue(s, OP_EXPERTS, &op);
     if (c->latent_norm) /* of the whole sum, and never of a rank's part */
         op_norm(s, .y = routed, .x = routed, .gain = w->latent_gain, .eps = k->model.eps);
     if (c->latent_width)
         op_project(s, y, tensor_share(routed, own), w->latent_up);
-
-    if (c->shared_width) {
-        const struct tensor shared = scratch_tensor(s, x.n_rows, x.width);
-        ffn_forward(s, &w->shared, k->config.activation, shared, x);
+    if (c->shared_width)
         op_add(s, .y = y, .x = shared);
-    }
 }

@@ -60,6 +60,7 @@ struct streamer *streamer_new(const struct device *device, struct streaming_size
         cut_off(&memory, ((size_t)device->options.n_threads + 1) * sizes.least_piece_bytes),
         sizes.least_piece_bytes};
     s->slots = memory;
+    s->round.slots = xcalloc((size_t)sizes.n_experts, sizeof *s->round.slots);
     s->cache = expert_cache_new(sizes.n_layers, sizes.n_experts, sizes.n_cached);
     return s;
 }
@@ -69,6 +70,7 @@ void streamer_free(struct streamer *s)
     if (!s)
         return;
     feed_clear(&s->ahead);
+    feed_clear(&s->demanded);
     disk_reader_free(s->disk.reader);
     for (size_t i = 0; i < s->disk.n_files; i++)
         if (s->disk.files[i].path)
@@ -76,6 +78,7 @@ void streamer_free(struct streamer *s)
     for (struct streamed_weight *w; (w = s->last_added); free(w))
         s->last_added = w->added_before;
     expert_cache_free(s->cache);
+    free(s->round.slots);
     free(s->disk.files);
     free(s);
 }

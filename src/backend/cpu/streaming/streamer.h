@@ -28,6 +28,19 @@ struct next_piece {
     bool at_partner;
 };
 
+enum { EXPERT_PARTS = 3, EXPERT_UNUSED = NOT_CACHED - 1 };
+
+/* One layer's experts in one step. */
+struct round {
+    const struct streamed_weight *parts[EXPERT_PARTS]; /* gate, up and down; NULL between rounds */
+    int n_experts;
+    int32_t *slots; /* for each, as the round began: a slot, NOT_CACHED or EXPERT_UNUSED */
+    struct expert_piece {
+        int expert, part, first;
+    } to_read;
+    int next_hit; /* after the last of either, the expert is `n_experts` */
+};
+
 struct streamer {
     struct streaming_sizes sizes;
     bool direct;
@@ -44,6 +57,7 @@ struct streamer {
     struct expert_cache *cache;
     char *slots; /* the first is for an expert that is not admitted */
     int n_known_layers;
+    struct round round;
 };
 
 size_t cpu_piece_bytes(const struct device *device, const struct weight_source *source);
@@ -63,11 +77,14 @@ bool streamer_measure(struct streamer *s, const struct cpu_device *device, struc
  * must all be in it, in order. */
 void streamer_run_products(const struct call *call, struct worker_areas areas, struct product *products,
                            int count);
-void streamer_run_experts(const struct call *call, struct pairs *pairs,
-                          struct tensor x);                                /* fills `results` */
 void streamer_look_up(const struct call *call, const struct embed_op *op); /* the rows that the table has */
 
-/* For those three. */
+/* Fills the pairs' `results`. Their reading may have been started earlier, for the same choices. */
+void streamer_run_experts(const struct call *call, struct pairs *pairs, struct routed_tokens tokens);
+void streamer_send_for_experts(const struct call *call, const struct experts_op *op, struct share held,
+                               struct tensor chosen);
+
+/* For those. */
 
 static inline struct streamed_weight *as_streamed(const struct weight *w)
 {
