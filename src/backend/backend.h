@@ -107,7 +107,7 @@ struct backend {
 
     /* Only if the device can stream: before the first streamed weight is added, and after the last. A failed
      * read spoils all results up to the next fence, and nothing beyond. */
-    bool (*begin_streaming)(struct backend *b, struct streaming_sizes sizes, struct error *err);
+    bool (*begin_streaming)(struct stream *s, struct streaming_sizes sizes, struct error *err);
     bool (*measure_disk)(struct backend *b, struct disk_facts *out, struct error *err);
     struct streaming_counts streamed;
 };
@@ -126,6 +126,8 @@ struct stream {
     struct error failure;  /* the first since the last fence */
     struct tracer *tracer; /* optional */
     int layer;
+    bool
+        runs_small_step; /* of at most SMALL_STEP_ROWS in every data group; its owner says so between steps */
 };
 
 /* Nothing is allocated after this. The memory is the back end's, so a stream needs no closing. */

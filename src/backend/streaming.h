@@ -16,15 +16,20 @@ struct streaming_sizes {
     size_t expert_bytes;              /* of the largest, with its three matrices packed */
     int n_layers, n_experts,
         n_cached; /* layers with experts; experts in each; those in memory, of all layers */
+
+    /* A small step uses only the start of its stream's scratch and workspace. More experts are cached in the
+     * rest, until a large step comes. */
+    size_t kept_scratch_bytes, kept_workspace_bytes;
+    int n_borrowed;
 };
 
-enum { EXPERT_RECORD_BYTES = 24 };
+enum { SMALL_STEP_ROWS = 64, EXPERT_RECORD_BYTES = 32 };
 
 static inline uint64_t streaming_bytes(const struct streaming_sizes *s, int n_threads)
 {
     const uint64_t for_matrices = s->has_matrices ? s->window_bytes + 2 * s->piece_bytes : 0;
-    /* One more expert is on its way through, and looked-up rows take a piece. */
-    return s->window_bytes + for_matrices + ((uint64_t)n_threads + 1) * s->least_piece_bytes +
+    /* One more expert is on its way through, and each thread has a panel as stored and as packed. */
+    return s->window_bytes + for_matrices + (uint64_t)n_threads * 2 * s->least_piece_bytes +
            ((uint64_t)s->n_cached + 1) * s->expert_bytes +
            (uint64_t)s->n_layers * s->n_experts * EXPERT_RECORD_BYTES;
 }

@@ -28,9 +28,9 @@ static json_t *streaming_report(const struct benchmark *b, const struct budget *
     const struct residency *r = &budget->fullest.residency;
     const struct disk_facts disk = b->reports->disk;
     return json_pack("{s:I, s:i, s:i, s:f, s:b, s:s, s:o, s:o}", "resident_bytes",
-                     (json_int_t)r->resident_bytes, "cached_experts", r->sizes.n_cached, "step_tokens",
-                     budget->step.n_rows, "disk_bytes_per_s", disk.bytes_per_s, "direct", disk.is_direct,
-                     "reader", disk.has_ring ? "io_uring" : "threads", "prefill",
+                     (json_int_t)r->resident_bytes, "cached_experts", r->sizes.n_cached + r->sizes.n_borrowed,
+                     "step_tokens", budget->step.n_rows, "disk_bytes_per_s", disk.bytes_per_s, "direct",
+                     disk.is_direct, "reader", disk.has_ring ? "io_uring" : "threads", "prefill",
                      phase_streamed(&b->streamed[PHASE_PREFILL]), "decode",
                      phase_streamed(&b->streamed[PHASE_DECODE]));
 }

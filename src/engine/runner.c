@@ -30,7 +30,7 @@ struct runner *runner_open(struct model *m, const struct device *device, const s
     if ((r->backend = device->open(device, fabric, &m->place, err)) &&
         stream_open(&r->stream, r->backend, needs.stream, err) &&
         budget_allocate(budget, m, r->backend, &r->tensors, err) &&
-        (!budget->streams_weights || r->backend->begin_streaming(r->backend, needs.residency.sizes, err)) &&
+        (!budget->streams_weights || r->backend->begin_streaming(&r->stream, needs.residency.sizes, err)) &&
         weights_load(&m->weights, r->backend, err) &&
         (!budget->streams_weights || r->backend->measure_disk(r->backend, &r->disk, err)) &&
         wait_for_all(r, err))
@@ -98,6 +98,7 @@ void runner_submit(struct runner *r, const struct step *step, float *logits, str
                                 .outputs = tensor_rows(r->tensors.batch.outputs, 0, step->count.n_outputs),
                                 .context = r->tensors.batch.context,
                                 .most_rows = step->most_rows};
+    s->runs_small_step = MAX(step->count.n_rows, step->most_rows) <= SMALL_STEP_ROWS;
     tracer_enter(s->tracer, step_sequences(step), NULL);
     for (int i = 0; i < step->n_copies; i++)
         copy_page(r, step_copies(step)[i]);
@@ -140,6 +141,7 @@ bool runner_encode(struct runner *r, const struct pass *pass, struct error *err)
     const struct pass_lists l = pass_lists(pass);
     const struct pass_limits n = pass->count;
     struct vision_batch b = {.batch.pages = tensor_columns(room->batch.pages, 0, n.n_pages)};
+    s->runs_small_step = false;
     tracer_enter(s->tracer, l.tiles, l.lengths);
     op_upload(s, .y = b.batch.pages, .host = l.pages);
     b.batch.sequences = upload_rows(s, room->batch.sequences, n.n_tiles, l.tiles);

@@ -18,8 +18,8 @@ void note_residency(const struct budget *b)
         buffer_printf(&text, "%s of the %s", format_bytes(r->resident_bytes).text,
                       format_bytes(r->all_bytes - r->experts_bytes).text);
     if (r->experts_bytes)
-        buffer_printf(&text, " that are not experts, and %d of the %d experts", r->sizes.n_cached,
-                      r->sizes.n_layers * r->sizes.n_experts);
+        buffer_printf(&text, " that are not experts, and %d of the %d experts",
+                      r->sizes.n_cached + r->sizes.n_borrowed, r->sizes.n_layers * r->sizes.n_experts);
     log_note("%s; the rest is streamed", buffer_text(&text));
     buffer_free(&text);
 }

@@ -155,12 +155,41 @@ static struct residency mark_streamed(const struct budget *b, struct model *m, c
     return r;
 }
 
+static struct tensor first_rows(struct tensor t, int most)
+{
+    return tensor_rows(t, 0, MIN(t.n_rows, most));
+}
+
+/* Counts a small step, to find what the cache of experts may borrow of the memory of the largest. */
+static void lend_to_experts(struct streaming_sizes *sizes, struct stream_sizes whole, const struct model *m,
+                            struct backend *counter, const struct step_tensors *largest)
+{
+    struct batch batch = largest->batch;
+    batch.sequences = first_rows(batch.sequences, SMALL_STEP_ROWS);
+    batch.outputs = first_rows(batch.outputs, SMALL_STEP_ROWS);
+    batch.most_rows = MIN(batch.most_rows, SMALL_STEP_ROWS);
+    struct stream s = count_stream(counter);
+    model_forward(&s, m, &batch, first_rows(largest->ids, SMALL_STEP_ROWS));
+    sizes->kept_scratch_bytes = s.peak.scratch_bytes;
+    sizes->kept_workspace_bytes = s.peak.workspace_bytes;
+    const uint64_t n_fitting = (whole.scratch_bytes - s.peak.scratch_bytes) / sizes->expert_bytes +
+                               (whole.workspace_bytes - s.peak.workspace_bytes) / sizes->expert_bytes;
+    sizes->n_borrowed = (int)MIN(n_fitting, (uint64_t)sizes->n_layers * sizes->n_experts - sizes->n_cached);
+}
+
+static uint64_t token_read_bytes(const struct residency *r, double chosen_share)
+{
+    const int n_uncached = r->sizes.n_layers * r->sizes.n_experts - r->sizes.n_cached;
+    const double missed_share = 1 - (double)r->sizes.n_borrowed / MAX(1, n_uncached);
+    return r->matrices_read_bytes + (uint64_t)((double)r->experts_read_bytes * missed_share * chosen_share);
+}
+
 struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device)
 {
     struct backend *counter = count_backend_new(device);
     struct step_tensors tensors = {0};
     struct error cannot_fail;
-    const struct residency r = mark_streamed(b, m, device);
+    struct residency r = mark_streamed(b, m, device);
     weights_load(&m->weights, counter, &cannot_fail);
     budget_allocate(b, m, counter, &tensors, &cannot_fail);
     struct stream s = count_stream(counter);
@@ -168,12 +197,13 @@ struct rank_needs budget_measure(const struct budget *b, struct model *m, const 
     scratch_release(&s, 0);
     for (int stage = 0; has_tower(m) && stage < vision_stages(m->vision); stage++)
         vision_run(&s, m->vision, stage, &tensors.pictures);
-    const struct rank_needs needs = {
-        s.peak, r,
-        r.matrices_read_bytes + (uint64_t)((double)r.experts_read_bytes * count_chosen_share(counter)),
-        count_weight_bytes(counter) + streaming_bytes(&r.sizes, device->options.n_threads),
-        s.peak.scratch_bytes + s.peak.workspace_bytes +
-            (device->memory_bytes ? input_bytes(b, m) : host_bytes(b, m))};
+    if (r.sizes.n_layers)
+        lend_to_experts(&r.sizes, s.peak, m, counter, &tensors);
+    const struct rank_needs needs = {s.peak, r, token_read_bytes(&r, count_chosen_share(counter)),
+                                     count_weight_bytes(counter) +
+                                         streaming_bytes(&r.sizes, device->options.n_threads),
+                                     s.peak.scratch_bytes + s.peak.workspace_bytes +
+                                         (device->memory_bytes ? input_bytes(b, m) : host_bytes(b, m))};
     backend_close(counter);
     return needs;
 }

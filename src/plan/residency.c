@@ -99,13 +99,13 @@ struct residency residency_choose(struct weight_item *items, size_t count, uint6
 }
 
 /* A step reads most of the experts however few its tokens, so it gets much of what would otherwise cache
- * them. Whatever it takes from the other weights is read again for every token; but that matters the less,
- * the more of them must be read in any case. */
+ * them, and lends that back while steps are small. Whatever it takes from the other weights is read again for
+ * every token; but that matters the less, the more of them must be read in any case. */
 struct memory_shares residency_shares(const struct residency *r, uint64_t memory_bytes)
 {
     const uint64_t beside_others = memory_bytes - MIN(memory_bytes, r->all_bytes - r->experts_bytes);
     const uint64_t excess_bytes = r->all_bytes - MIN(r->all_bytes, memory_bytes);
     const uint64_t least_bytes = MIN(MAX(excess_bytes / 4, memory_bytes / 8), memory_bytes / 4);
-    const uint64_t step_bytes = MAX(beside_others / 5 * 2, least_bytes);
-    return (struct memory_shares){step_bytes, step_bytes / 2};
+    return (struct memory_shares){MAX(beside_others / 5 * 3, least_bytes),
+                                  MAX(beside_others / 10, least_bytes / 3)};
 }

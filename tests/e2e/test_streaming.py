@@ -176,6 +176,15 @@ def test_a_chat_takes_whole_steps_with_its_snapshots_inside(cairn, moe, tiny_k31
         assert_idle(s)
 
 
+def test_a_large_step_takes_back_what_the_experts_borrowed(cairn, moe):
+    prompts = [random_ids(n, n) for n in (5, 400, 9, 64, 65)]
+    with Server(cairn, moe) as s:
+        want = [complete(s, ids, 20) for ids in prompts]
+    with streaming_server(cairn, moe, 0.9, "--chunk", 400) as s:
+        assert [complete(s, ids, 20) for ids in prompts] == want
+        assert s.metrics()['cairn_expert_hits_total{rank="0"}'] > 100
+
+
 def truncate(shard):
     os.truncate(shard, shard.stat().st_size // 2)
 

@@ -112,11 +112,12 @@ static struct weight *add_weight(struct backend *b, const struct weight_source *
                                                                                             : NULL;
 }
 
-static bool begin_streaming(struct backend *b, struct streaming_sizes sizes, struct error *err)
+static bool begin_streaming(struct stream *s, struct streaming_sizes sizes, struct error *err)
 {
+    struct backend *b = s->backend;
     struct cpu_backend *cpu = (struct cpu_backend *)b;
     char *memory = map(cpu, streaming_bytes(&sizes, b->device->options.n_threads), MEMORY_DENSE, err);
-    return memory && (cpu->streamer = streamer_new(b->device, sizes, memory, &b->streamed, err));
+    return memory && (cpu->streamer = streamer_new(s, sizes, memory, err));
 }
 
 static bool measure_disk(struct backend *b, struct disk_facts *out, struct error *err)
@@ -143,6 +144,12 @@ static void queue(struct stream *s, enum op_kind kind, const void *op)
                         .failure = &s->failure,
                         .workspace = (char *)s->workspace,
                         .size_bytes = s->sizes.workspace_bytes};
+    if (cpu->streamer)
+        streamer_borrow(cpu->streamer, s->runs_small_step);
+    if (cpu->streamer && cpu->streamer->sizes.n_borrowed && s->runs_small_step) {
+        assert(s->scratch_used_bytes <= cpu->streamer->sizes.kept_scratch_bytes);
+        call.size_bytes = cpu->streamer->sizes.kept_workspace_bytes;
+    }
     operators[kind](&call, op);
 }
 

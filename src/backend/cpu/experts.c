@@ -15,6 +15,7 @@ void pairs_take(struct pairs *p, struct call *call, const struct experts_op *op,
     const int n_running = is_streamed ? MIN(n, most_rows + STREAMED_BATCH_PAIRS) : n;
     p->batch_tokens = is_streamed ? call_take(call, (size_t)n_running, sizeof(int32_t)) : p->tokens;
     p->inner = call_take_tensor(call, n_running, op->gate->n_outputs);
+    p->ups = call_take_tensor(call, is_streamed ? FEW_STREAMED_ROWS : 0, op->up->n_outputs);
     p->results = call_take_tensor(call, n, op->down->n_outputs);
     p->gate = (struct factor){inputs_add(call, &p->outer_inputs, op->gate, op->x, p->batch_tokens, n_running),
                               {.matrix = op->gate}};

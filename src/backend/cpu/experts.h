@@ -6,6 +6,9 @@
 /* Streamed experts run a few at a time: as many as have fewer pairs than this, and one more. */
 enum { STREAMED_BATCH_PAIRS = 8 };
 
+/* Up to these, packing a streamed weight costs more than multiplying by it. */
+enum { FEW_STREAMED_ROWS = 4 };
+
 /* A pair is a token with one of its experts that this rank has. Pairs are sorted by expert. */
 struct pairs {
     const struct experts_op *op;
@@ -17,6 +20,7 @@ struct pairs {
     int32_t *starts;       /* for each token, of its places */
     int32_t *batch_tokens; /* for each pair that is running: all of them, unless the experts are streamed */
     struct tensor inner, results;
+    struct tensor ups; /* of one streamed expert with few rows */
     struct inputs outer_inputs, inner_inputs;
     struct factor gate, up, down;
     struct product *products;

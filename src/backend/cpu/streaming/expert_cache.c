@@ -11,12 +11,13 @@ struct record {
     uint32_t last_round;
 };
 
-_Static_assert(sizeof(struct record) + 2 * sizeof(int32_t) <= EXPERT_RECORD_BYTES, "the budget covers them");
+_Static_assert(sizeof(struct record) + 2 * sizeof(int32_t) + sizeof(char *) <= EXPERT_RECORD_BYTES,
+               "the budget covers them");
 
 struct expert_cache {
     int n_layers, n_experts, n_slots;
     struct record *records; /* [layer][expert] */
-    int32_t *tenants;       /* of each slot */
+    int32_t *tenants;       /* of each slot; the slots go to the layers in turn */
     uint32_t *n_rounds;     /* of each layer */
     int layer;
 };
@@ -72,15 +73,20 @@ int expert_cache_find(const struct expert_cache *c, int expert)
     return record_of(c, expert)->slot;
 }
 
-static int first_slot(const struct expert_cache *c, int layer)
+void expert_cache_limit(struct expert_cache *c, int n_slots)
 {
-    return (int)((int64_t)c->n_slots * layer / c->n_layers);
+    for (int slot = n_slots; slot < c->n_slots; slot++) {
+        if (c->tenants[slot] != NO_EXPERT)
+            c->records[(size_t)(slot % c->n_layers) * c->n_experts + c->tenants[slot]].slot = NOT_CACHED;
+        c->tenants[slot] = NO_EXPERT;
+    }
+    c->n_slots = n_slots;
 }
 
 int expert_cache_admit(struct expert_cache *c, int expert)
 {
     struct record *victim = NULL;
-    for (int slot = first_slot(c, c->layer); slot < first_slot(c, c->layer + 1); slot++) {
+    for (int slot = c->layer; slot < c->n_slots; slot += c->n_layers) {
         if (c->tenants[slot] == NO_EXPERT)
             return slot;
         struct record *r = record_of(c, c->tenants[slot]);

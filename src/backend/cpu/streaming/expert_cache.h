@@ -15,6 +15,9 @@ struct expert_cache;
 struct expert_cache *expert_cache_new(int n_layers, int n_experts, int n_slots);
 void expert_cache_free(struct expert_cache *c); /* takes NULL */
 
+/* Between rounds: only the first so many slots may be used from now on. The others are emptied. */
+void expert_cache_limit(struct expert_cache *c, int n_slots);
+
 /* Starts a round: one layer's part in a step. The calls below are about that layer. */
 void expert_cache_begin(struct expert_cache *c, int layer);
 

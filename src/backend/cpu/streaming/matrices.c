@@ -41,7 +41,7 @@ static void begin_weight(const struct call *call, struct streamed_weight *w, str
     read_ahead(call);
 }
 
-/* Narrows a factor to `n` outputs from `first`. The views must last as long as it does. */
+/* Narrows a factor to a part, which is packed in `room` if it is streamed. */
 static bool take_factor(const struct call *call, struct factor *f, struct cpu_weight views[2], char *room,
                         struct weight_piece part)
 {
@@ -49,15 +49,10 @@ static bool take_factor(const struct call *call, struct factor *f, struct cpu_we
     if (w->is_streamed && !pack_piece(call, &call->streamer->ahead, room))
         return false;
     read_ahead(call);
-    views[0] = packed_view(w, part.n,
-                           w->is_streamed ? room
-                                          : (char *)weight_panel(f->input->kernel->format, w, part.matrix,
-                                                                 part.first / PANEL_OUTPUTS));
-    f->w.matrix = &views[0].weight;
-    if (f->w.bias) {
-        views[1] = (struct cpu_weight){*f->w.bias, (char *)(vector_values(f->w.bias) + part.first)};
-        f->w.bias = &views[1].weight;
-    }
+    narrow_factor(f, views, part.first, part.n,
+                  w->is_streamed ? room
+                                 : (char *)weight_panel(f->input->kernel->format, w, part.matrix,
+                                                        part.first / PANEL_OUTPUTS));
     return true;
 }
 
@@ -71,6 +66,12 @@ static void run_in_pieces(const struct call *call, struct worker_areas areas, co
     const int n_outputs = lead->source.shape.n_outputs;
     const int most = shared_piece_rows(call, lead);
     for (int at = 0; at < n_outputs; at += most) {
+        if (whole->n_rows <= FEW_STREAMED_ROWS && !whole->factors[1].input) {
+            if (!multiply_piece(call, &call->streamer->ahead, NULL, whole, areas))
+                return;
+            read_ahead(call);
+            continue;
+        }
         const struct weight_piece part = {whole->matrix, at, .n = MIN(most, n_outputs - at)};
         struct product product = *whole;
         struct cpu_weight views[2][2];
@@ -110,7 +111,7 @@ void streamer_look_up(const struct call *call, const struct embed_op *op)
 {
     struct streamer *s = call->streamer;
     const struct weight_source *source = &as_streamed(op->table)->source;
-    char *panel = area_of(s->stored, call_workers(call));
+    char *panel = area_of(s->panels, 0);
     int to_read = next_in_table(op, 0);
     for (int row = to_read; row < op->y.n_rows && !call_has_failed(call); row = next_in_table(op, row + 1)) {
         while (to_read < op->y.n_rows &&

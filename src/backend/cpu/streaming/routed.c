@@ -78,7 +78,7 @@ static int count_pairs(const struct pairs *p, int expert)
 static char *part_data(const struct call *call, int slot, int part)
 {
     const struct streamer *s = call->streamer;
-    char *data = s->slots + (size_t)(slot - NOT_CACHED) * s->sizes.expert_bytes;
+    char *data = slot == NOT_CACHED ? s->transit : s->slots[slot];
     for (int before = 0; before < part; before++) {
         const struct weight *w = &s->round.parts[before]->source.shape;
         data += cpu_weight_bytes(&call->device->device, w) / w->count;
@@ -140,24 +140,72 @@ static void run_some_hits(const struct call *call, struct pairs *p, struct tenso
     run_batch(call, p, x, &b);
 }
 
+static char *piece_data(const struct call *call, int slot, struct expert_piece at)
+{
+    const struct weight *w = &call->streamer->round.parts[at.part]->source.shape;
+    return part_data(call, slot, at.part) +
+           at.first / PANEL_OUTPUTS * weight_panel_bytes(weight_format(call->device, w), w);
+}
+
+/* Runs cached experts for as long as the next piece has not come. */
+static void pass_the_time(const struct call *call, struct pairs *p, struct tensor x)
+{
+    const struct streamer *s = call->streamer;
+    while (s->round.next_hit < s->round.n_experts && !feed_is_ready(&s->demanded))
+        run_some_hits(call, p, x);
+}
+
+static bool pack_then_run(const struct call *call, struct pairs *p, struct tensor x, int expert, int slot)
+{
+    for (struct expert_piece at = {.expert = expert}; at.expert == expert; at = after(call, at)) {
+        pass_the_time(call, p, x);
+        if (!pack_piece(call, &call->streamer->demanded, piece_data(call, slot, at)))
+            return false;
+        read_on(call);
+    }
+    run_batch(call, p, x, &(struct expert_batch){{expert}, {slot}, 1});
+    return true;
+}
+
+/* No cached expert may run in between, since it would use the same inputs. */
+static bool run_while_packing(const struct call *call, struct pairs *p, struct tensor x, int expert, int slot)
+{
+    pass_the_time(call, p, x);
+    const int n = count_pairs(p, expert);
+    const struct factor factors[EXPERT_PARTS] = {p->gate, p->up, p->down};
+    const struct tensor results[EXPERT_PARTS] = {p->inner, p->ups,
+                                                 tensor_rows(p->results, first_pair(p, expert), n)};
+    memcpy(p->batch_tokens, p->tokens + first_pair(p, expert), n * sizeof *p->tokens);
+    pairs_prepare(call, &p->outer_inputs, x, n);
+    for (struct expert_piece at = {.expert = expert}; at.expert == expert; at = after(call, at)) {
+        if (at.part == EXPERT_PARTS - 1 && at.first == 0) {
+            const struct activation a = p->op->activation;
+            call->device->vector->glu(f32_row(p->inner, 0), f32_row(p->inner, 0), f32_row(p->ups, 0),
+                                      (struct glu_caps){a.gate_cap, a.up_cap}, n * p->inner.width);
+            pairs_prepare(call, &p->inner_inputs, p->inner, n);
+        }
+        const struct product product = {.factors = {factors[at.part]},
+                                        .n_rows = n,
+                                        .y = f32_row(results[at.part], 0),
+                                        .y_stride = results[at.part].stride};
+        if (!multiply_piece(call, &call->streamer->demanded,
+                            slot == NOT_CACHED ? NULL : piece_data(call, slot, at), &product, p->areas))
+            return false;
+        read_on(call);
+    }
+    return true;
+}
+
 /* It enters the cache only once all of it is there. */
 static void run_miss(const struct call *call, struct pairs *p, struct tensor x, int expert)
 {
     struct streamer *s = call->streamer;
     const int slot = expert_cache_admit(s->cache, expert);
-    for (struct expert_piece at = {.expert = expert}; at.expert == expert; at = after(call, at)) {
-        while (s->round.next_hit < s->round.n_experts && !feed_is_ready(&s->demanded))
-            run_some_hits(call, p, x);
-        const struct weight *w = &s->round.parts[at.part]->source.shape;
-        const size_t skipped_bytes =
-            at.first / PANEL_OUTPUTS * weight_panel_bytes(weight_format(call->device, w), w);
-        if (!pack_piece(call, &s->demanded, part_data(call, slot, at.part) + skipped_bytes))
-            return;
-        read_on(call);
-    }
+    if (!(count_pairs(p, expert) <= FEW_STREAMED_ROWS ? run_while_packing : pack_then_run)(call, p, x, expert,
+                                                                                           slot))
+        return;
     const uint32_t n_reads = expert_cache_fill(s->cache, expert, slot);
     s->disk.counts->most_expert_reads = MAX(s->disk.counts->most_expert_reads, n_reads);
-    run_batch(call, p, x, &(struct expert_batch){{expert}, {slot}, 1});
 }
 
 void streamer_run_experts(const struct call *call, struct pairs *pairs, struct routed_tokens tokens)

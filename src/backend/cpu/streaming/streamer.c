@@ -36,9 +36,27 @@ static char *cut_off(char **memory, size_t size_bytes)
     return *memory - size_bytes;
 }
 
-struct streamer *streamer_new(const struct device *device, struct streaming_sizes sizes, char *memory,
-                              struct streaming_counts *counts, struct error *err)
+static void place_slots(struct streamer *s, const struct stream *stream, char *memory)
 {
+    const struct streaming_sizes *sizes = &s->sizes;
+    s->transit = cut_off(&memory, sizes->expert_bytes);
+    s->slots = xcalloc((size_t)sizes->n_cached + sizes->n_borrowed, sizeof *s->slots);
+    char **slot = s->slots;
+    while (slot < s->slots + sizes->n_cached)
+        *slot++ = cut_off(&memory, sizes->expert_bytes);
+    char *const scratch_end = (char *)stream->scratch + stream->sizes.scratch_bytes;
+    char *in_scratch = (char *)stream->scratch + sizes->kept_scratch_bytes;
+    char *in_workspace = (char *)stream->workspace + sizes->kept_workspace_bytes;
+    for (int i = 0; i < sizes->n_borrowed; i++)
+        *slot++ =
+            cut_off((size_t)(scratch_end - in_scratch) >= sizes->expert_bytes ? &in_scratch : &in_workspace,
+                    sizes->expert_bytes);
+}
+
+struct streamer *streamer_new(struct stream *stream, struct streaming_sizes sizes, char *memory,
+                              struct error *err)
+{
+    const struct device *device = stream->backend->device;
     struct disk_reader *reader = disk_reader_new(err);
     if (!reader)
         return NULL;
@@ -47,7 +65,7 @@ struct streamer *streamer_new(const struct device *device, struct streaming_size
     s->sizes.window_bytes = sizes.window_bytes / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
     s->sizes.piece_bytes = sizes.piece_bytes / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
     s->direct = device->options.streaming == STREAMING_DIRECT;
-    s->disk = (struct disk){.reader = reader, .counts = counts};
+    s->disk = (struct disk){.reader = reader, .counts = &stream->backend->streamed};
     s->demanded.disk = s->ahead.disk = &s->disk;
     s->demanded.window_bytes = s->ahead.window_bytes = s->sizes.window_bytes;
     s->demanded.window = cut_off(&memory, s->sizes.window_bytes);
@@ -56,12 +74,13 @@ struct streamer *streamer_new(const struct device *device, struct streaming_size
         for (size_t i = 0; i < COUNT_OF(s->packed); i++)
             s->packed[i] = cut_off(&memory, s->sizes.piece_bytes);
     }
-    s->stored = (struct worker_areas){
-        cut_off(&memory, ((size_t)device->options.n_threads + 1) * sizes.least_piece_bytes),
-        sizes.least_piece_bytes};
-    s->slots = memory;
+    const size_t areas_bytes = (size_t)device->options.n_threads * sizes.least_piece_bytes;
+    s->stored = (struct worker_areas){cut_off(&memory, areas_bytes), sizes.least_piece_bytes};
+    s->panels = (struct worker_areas){cut_off(&memory, areas_bytes), sizes.least_piece_bytes};
+    s->alone = pool_new(1, err); /* which starts no thread, and so cannot fail */
+    place_slots(s, stream, memory);
     s->round.slots = xcalloc((size_t)sizes.n_experts, sizeof *s->round.slots);
-    s->cache = expert_cache_new(sizes.n_layers, sizes.n_experts, sizes.n_cached);
+    s->cache = expert_cache_new(sizes.n_layers, sizes.n_experts, sizes.n_cached + sizes.n_borrowed);
     return s;
 }
 
@@ -78,9 +97,16 @@ void streamer_free(struct streamer *s)
     for (struct streamed_weight *w; (w = s->last_added); free(w))
         s->last_added = w->added_before;
     expert_cache_free(s->cache);
+    pool_free(s->alone);
+    free(s->slots);
     free(s->round.slots);
     free(s->disk.files);
     free(s);
+}
+
+void streamer_borrow(struct streamer *s, bool may)
+{
+    expert_cache_limit(s->cache, s->sizes.n_cached + (may ? s->sizes.n_borrowed : 0));
 }
 
 static bool watch_file(struct streamer *s, const struct weight_extent *extent, struct error *err)
@@ -136,26 +162,49 @@ bool streamer_measure(struct streamer *s, const struct cpu_device *device, struc
     return ok;
 }
 
+void narrow_factor(struct factor *f, struct cpu_weight views[2], int first, int n, char *data)
+{
+    views[0] = packed_view(f->w.matrix, n, data);
+    f->w.matrix = &views[0].weight;
+    if (f->w.bias) {
+        views[1] = (struct cpu_weight){*f->w.bias, (char *)(vector_values(f->w.bias) + first)};
+        f->w.bias = &views[1].weight;
+    }
+}
+
 struct packing {
     const struct call *call;
     const struct fed_piece *fed;
     char *to;
+    const struct product *product; /* optional */
+    struct worker_areas areas;
 };
 
 static void pack_panel(const void *job, size_t task, int worker)
 {
     const struct packing *p = job;
+    const struct streamer *s = p->call->streamer;
     const struct weight_source *source = p->fed->source;
     const struct weight_piece *piece = &p->fed->piece;
-    const int skipped = (int)task * PANEL_OUTPUTS;
-    struct weight_rows rows = panel_rows(&source->shape, piece->matrix, piece->first + skipped,
-                                         area_of(p->call->streamer->stored, worker));
+    struct weight_rows rows = panel_rows(
+        &source->shape, piece->matrix, piece->first + (int)task * PANEL_OUTPUTS, area_of(s->stored, worker));
+    char *panel =
+        p->to ? p->to + task * panel_bytes(p->call->device, &source->shape) : area_of(s->panels, worker);
     source->arrange(source->context, piece, &rows);
-    panel_rows_pack(p->call->device, &source->shape, &rows,
-                    p->to + task * panel_bytes(p->call->device, &source->shape));
+    panel_rows_pack(p->call->device, &source->shape, &rows, panel);
+    if (!p->product)
+        return;
+    struct product product = *p->product;
+    struct cpu_weight views[2];
+    narrow_factor(product.factors, views, rows.first, rows.n, panel);
+    product.matrix = 0;
+    product.y += rows.first;
+    products_run(&(struct call){p->call->device, .pool = s->alone},
+                 (struct worker_areas){.first = area_of(p->areas, worker)}, &product, 1);
 }
 
-bool pack_piece(const struct call *call, struct feed *feed, char *to)
+bool multiply_piece(const struct call *call, struct feed *feed, char *to, const struct product *product,
+                    struct worker_areas areas)
 {
     if (!feed_await(feed, call->failure)) {
         feed_clear(feed);
@@ -163,7 +212,12 @@ bool pack_piece(const struct call *call, struct feed *feed, char *to)
     }
     const struct fed_piece *fed = feed_oldest(feed);
     pool_run(call->pool, CEIL_DIV((size_t)fed->piece.n, PANEL_OUTPUTS), pack_panel,
-             &(struct packing){call, fed, to});
+             &(struct packing){call, fed, to, product, areas});
     feed_drop(feed);
     return true;
+}
+
+bool pack_piece(const struct call *call, struct feed *feed, char *to)
+{
+    return multiply_piece(call, feed, to, NULL, (struct worker_areas){0});
 }

@@ -46,7 +46,9 @@ struct streamer {
     bool direct;
     struct disk disk;
     struct streamed_weight *last_added;
-    struct worker_areas stored; /* a panel's rows for each worker; and one more area, for looking up */
+    struct worker_areas stored; /* a panel's rows for each worker, */
+    struct worker_areas panels; /* and the panel */
+    struct pool *alone;         /* of one worker: it runs a job inside a task */
     struct feed demanded;
 
     struct feed ahead;
@@ -55,7 +57,8 @@ struct streamer {
     char *packed[2]; /* a piece of each factor */
 
     struct expert_cache *cache;
-    char *slots; /* the first is for an expert that is not admitted */
+    char *transit; /* for an expert that is not admitted */
+    char **slots;  /* the borrowed ones come last */
     int n_known_layers;
     struct round round;
 };
@@ -63,9 +66,12 @@ struct streamer {
 size_t cpu_piece_bytes(const struct device *device, const struct weight_source *source);
 
 /* `memory` has streaming_bytes, and starts on a block. */
-struct streamer *streamer_new(const struct device *device, struct streaming_sizes sizes, char *memory,
-                              struct streaming_counts *counts, struct error *err);
+struct streamer *streamer_new(struct stream *stream, struct streaming_sizes sizes, char *memory,
+                              struct error *err);
 void streamer_free(struct streamer *s); /* takes NULL */
+
+/* Before each operator: borrows the spare ends of the stream's memory, or gives them back. */
+void streamer_borrow(struct streamer *s, bool may);
 
 struct weight *streamer_add(struct streamer *s, const struct weight_source *source, struct error *err);
 
@@ -101,6 +107,14 @@ int piece_rows(const struct streamer *s, const struct cpu_device *device, const 
 
 /* Packs the feed's oldest piece, and drops it. A failure clears the feed. */
 bool pack_piece(const struct call *call, struct feed *feed, char *to);
+
+/* The same, and computes that piece's outputs of a product of one factor and up to FEW_STREAMED_ROWS. Each
+ * panel is used while it is still in its worker's cache, and without `to` it never reaches memory. */
+bool multiply_piece(const struct call *call, struct feed *feed, char *to, const struct product *product,
+                    struct worker_areas areas);
+
+/* Narrows a factor to `n` outputs from `first`, which lie packed at `data`. It then needs the views. */
+void narrow_factor(struct factor *f, struct cpu_weight views[2], int first, int n, char *data);
 
 /* A handle on one matrix of `n_outputs`, which lies packed at `data`. */
 static inline struct cpu_weight packed_view(const struct weight *w, int n_outputs, char *data)

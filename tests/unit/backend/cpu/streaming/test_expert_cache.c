@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "backend/cpu/streaming/expert_cache.h"
 #include "base/alloc.h"
 #include "base/random.h"
@@ -118,12 +120,25 @@ static void an_expert_that_was_not_read_whole_is_not_cached(void **state)
     assert_int_equal(expert_cache_admit(c, 19), slot);
 }
 
+static void slots_that_are_taken_back_are_emptied_and_fill_again(void **state)
+{
+    struct model_cache *m = *state;
+    run_step(m, 0, N_EXPERTS);
+    expert_cache_limit(m->cache, 12);
+    memset(m->contents + 12, -1, (N_SLOTS - 12) * sizeof *m->contents);
+    assert_int_equal(run_step(m, 0, N_EXPERTS), 12);
+    expert_cache_limit(m->cache, N_SLOTS);
+    assert_int_equal(run_step(m, 0, N_EXPERTS), 12);
+    assert_int_equal(run_step(m, 0, N_EXPERTS), N_SLOTS);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {TEST(a_cycle_through_all_experts_hits_every_slot),
                                        TEST(favourites_outlast_a_prompt_and_a_stray_token),
                                        TEST(a_new_subject_takes_over_however_long_the_old_one_lasted),
+                                       TEST(slots_that_are_taken_back_are_emptied_and_fill_again),
                                        TEST(a_hit_always_finds_its_own_expert),
                                        TEST(an_expert_that_was_not_read_whole_is_not_cached)};
     return cmocka_run_group_tests(tests, NULL, NULL);
