@@ -1,8 +1,8 @@
 """The wide slice with its weights streamed from the disk, beside the same with all of them in memory.
 
 Checks that it stays inside --memory and gives the same bits; compares decode with what the disk's own rate
-allows; and counts the reads of a long conversation. It fails unless every target holds. The resident runs need
-9 GB of memory.
+allows; and counts the reads of a long conversation. It fails unless every target holds. The resident
+runs need 9 GB of memory.
 """
 
 import argparse
@@ -57,11 +57,18 @@ def disk_rate(folder: Path) -> float:
     return rate
 
 
+def stolen_s() -> float:
+    """The time for which a virtual machine's host has kept its cores from it."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def decode_round(folder: Path, bench: list[object], limit: list[object], n_tokens: int) -> Record:
     """The disk is measured just before and just after the streamed run."""
     resident = run_json(*bench, "--streaming", "off")
     before = disk_rate(folder)
+    stolen_before_s, began = stolen_s(), time.perf_counter()
     streamed = run_json(*bench, *limit)
+    stolen_cores = (stolen_s() - stolen_before_s) / (time.perf_counter() - began)
     disk = (before + disk_rate(folder)) / 2
     if "streaming" not in streamed or not streamed["streaming"]["direct"]:
         raise SystemExit("cairn did not stream the weights past the page cache; lower --memory")
@@ -74,6 +81,7 @@ def decode_round(folder: Path, bench: list[object], limit: list[object], n_token
         "allowed": allowed,
         "share": streamed["decode_tokens_per_s"] / allowed,
         "disk_gb_s": disk / 1e9,
+        "stolen_cores": stolen_cores,
         "token_mb": token_bytes / 1e6,
         "hit_percent": 100 * counts["expert_hits"] / (counts["expert_hits"] + counts["expert_misses"]),
         "waited_s": counts["waited_s"] / n_tokens,
@@ -129,23 +137,30 @@ def judge(found: Record) -> list[Line]:
     share, reads = median(each["share"] for each in rounds), prompt["most_reads"]
     return [
         Line("Peak memory, GiB", f"{peak / 2**30:.2f}", f"at most {limit}", peak <= limit << 30),
-        Line("The resident run's bits", "same" if found["same_bits"] else "other", "same", found["same_bits"]),
-        Line("Decode, of what is allowed", f"{share:.0%}", f"at least {LEAST_SHARE:.0%}", share >= LEAST_SHARE),
+        Line(
+            "The resident run's bits", "same" if found["same_bits"] else "other", "same", found["same_bits"]
+        ),
+        Line(
+            "Decode, of what is allowed", f"{share:.0%}", f"at least {LEAST_SHARE:.0%}", share >= LEAST_SHARE
+        ),
         Line("Reads of any expert, for the prompt", str(reads), f"at most {MOST_READS}", reads <= MOST_READS),
     ]
 
 
 def markdown(found: Record) -> str:
     heading = [["", "Found", "Target", "Holds"], ["---", "---:", "---:", "---"]]
-    body = [[line.subject, line.found, line.target, "yes" if line.holds else "**no**"] for line in judge(found)]
+    body = [
+        [line.subject, line.found, line.target, "yes" if line.holds else "**no**"] for line in judge(found)
+    ]
     medians = {name: figure(median(each[name] for each in found["rounds"])) for name in found["rounds"][0]}
     setting = "{cpu}, {threads} threads, `--memory {memory_gib}G`, medians of {n} rounds.".format(
         n=len(found["rounds"]), **found
     )
     decode = (
-        "Decode ran at {streamed} tokens a second, and at {resident} from memory. {hit_percent}% of its experts "
-        "were cached, and a token read {token_mb} MB and waited {waited_s} s. The disk gave {disk_gb_s} GB/s, "
-        "so {allowed} tokens a second are allowed."
+        "Decode ran at {streamed} tokens a second, and at {resident} from memory. {hit_percent}% of its "
+        "experts were cached, and a token read {token_mb} MB and waited {waited_s} s. The disk gave "
+        "{disk_gb_s} GB/s, so {allowed} tokens a second are allowed. During the streamed runs a host took "
+        "{stolen_cores} cores."
     ).format_map(medians)
     prompt = "The prompt's {n} messages and {tokens} tokens took {seconds:.0f} s, in {steps} steps.".format(
         n=N_MESSAGES, **found["prompt"]
@@ -172,8 +187,8 @@ def measure(options: argparse.Namespace) -> Record:
 def main() -> None:
     parser = make_parser(__doc__, "threads", "work", "cairn", "wide")
     parser.add_argument("--memory", type=count, default=6, metavar="GIB", help="default: 6")
-    parser.add_argument("--rounds", type=count, default=3, help="of decode (default: 3)")
-    parser.add_argument("--generate", type=count, default=24, help="tokens in a round (default: 24)")
+    parser.add_argument("--rounds", type=count, default=2, help="of decode (default: 2)")
+    parser.add_argument("--generate", type=count, default=48, help="tokens in a round (default: 48)")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     found = measure(options)

@@ -22,7 +22,7 @@ void stream_enter_layer(struct stream *s, int layer)
 static bool hand_over(struct stream *s, enum op_kind kind, const void *op)
 {
     if (s->tracer)
-        tracer_before(s->tracer);
+        tracer_before(s->tracer, s);
     if (kind != OP_MLA_PROLOG)
         s->backend->queue(s, kind, op);
     else if (!s->backend->fuse || !s->backend->fuse(s, kind, op))

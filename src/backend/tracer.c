@@ -10,7 +10,7 @@ struct tracer {
     size_t capacity;
     struct op_facts facts;
     double zero_s; /* the epoch, by this host's steady clock */
-    double span_started_s, op_started_s, exchange_before_s;
+    double span_started_s, op_started_s, exchange_before_s, disk_before_s;
 };
 
 struct tracer *tracer_new(struct trace_wish wish, struct fabric *fabric)
@@ -119,8 +119,9 @@ static struct expert_load find_load(const struct tracer *t, struct stream *s, co
     return load;
 }
 
-void tracer_before(struct tracer *t)
+void tracer_before(struct tracer *t, const struct stream *s)
 {
+    t->disk_before_s = s->backend->streamed.waited_s;
     t->exchange_before_s = t->fabric ? t->fabric->exchange_s : 0;
     t->op_started_s = clock_seconds();
 }
@@ -137,6 +138,7 @@ void tracer_after(struct tracer *t, struct stream *s, enum op_kind kind, const v
         return;
     wait_for_stream(s);
     struct trace_event event = event_since(t, t->op_started_s, (int)kind, s->layer);
+    event.disk_s = (float)(s->backend->streamed.waited_s - t->disk_before_s);
     if (op_is_collective(kind))
         event.waiting_s = event.time_s;
     else if (t->fabric)

@@ -11,6 +11,7 @@ enum { EVENT_STEP = OP_KINDS, EVENT_PICTURES, EVENT_TRANSFER };
 struct trace_event {
     double start_s;
     float time_s, waiting_s; /* the second is the part that was spent on other ranks */
+    float disk_s;            /* the part that was spent waiting for streamed weights */
     float bytes, operations[ARITHMETICS];
     int16_t kind, layer;     /* an enum op_kind, or a span's */
     int32_t n_rows;          /* of a span */
@@ -44,5 +45,5 @@ void tracer_enter(struct tracer *t, const struct batch_sequence *sequences, cons
 void tracer_leave(struct tracer *t, int kind, int n_rows);
 
 /* Around the queueing of an operator. */
-void tracer_before(struct tracer *t);
+void tracer_before(struct tracer *t, const struct stream *s);
 void tracer_after(struct tracer *t, struct stream *s, enum op_kind kind, const void *op);

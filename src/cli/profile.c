@@ -65,9 +65,11 @@ static void print_phase(const json_t *report, const json_t *phase)
     printf("\n%s: %.0f tokens in %.3f s, or %.2f a second\n", text(phase, "phase"), number(phase, "tokens"),
            wall_s, number(phase, "tokens") / wall_s);
     printf("%.1f%% work, %.1f%% waiting for other ranks, %.1f%% between operators, %.1f%% between steps\n",
-           100 * (number(phase, "time_s") - number(phase, "waiting_s")) / wall_s,
+           100 * (number(phase, "time_s") - number(phase, "waiting_s") - number(phase, "disk_s")) / wall_s,
            100 * number(phase, "waiting_s") / wall_s, 100 * number(phase, "overhead_s") / wall_s,
            100 * number(phase, "idle_s") / wall_s);
+    if (number(phase, "disk_s") > 0)
+        printf("%.1f%% waiting for the disk\n", 100 * number(phase, "disk_s") / wall_s);
     print_table(json_object_get(report, "operators"), phase, "operator", "name");
     print_table(json_object_get(report, "layers"), phase, "layer", "layer");
     print_table(json_object_get(report, "ranks"), phase, "rank", "rank");

@@ -135,6 +135,13 @@ def test_it_reads_just_the_experts_that_it_misses(cairn, moe):
     assert rates["peak_memory_bytes"] <= memory
 
 
+def test_a_profile_shows_which_operators_waited_for_the_disk(cairn, moe):
+    command = ["profile", moe, "--prompt", 0, "--generate", 20]
+    report = cairn.json(*command, "--memory", memory_for(cairn, command, 0.8))
+    assert {row["name"] for row in report["operators"] if row.get("disk_s")} <= {"experts"}
+    assert all(0 <= row.get("disk_s", 0) <= row["time_s"] for row in report["operators"])
+
+
 def streaming_server(cairn, model, share, *flags, env=None):
     memory = memory_for(cairn, ["serve", model, "--port", 0, *SERVING, *flags], share)
     return Server(cairn, model, *SERVING, *flags, "--memory", memory, env=env)

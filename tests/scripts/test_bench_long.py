@@ -7,6 +7,7 @@ import pytest
 
 import depth_report
 import real_geometry
+import streaming
 from depth_report import FAR, NEAR, PEER_DEPTH, PHASES
 from llama_state import deepened
 
@@ -148,3 +149,22 @@ def test_a_state_is_deepened_in_its_rows_and_positions_alone():
 def test_a_state_of_another_form_is_refused(changes):
     with pytest.raises(SystemExit, match="--prefill-depth"):
         deepened(llama_state(1, lambda n: bytes(2 * n)), TEXT | changes, 100)
+
+
+@pytest.mark.parametrize(
+    ("changes", "missed"),
+    [
+        ({}, None),
+        ({"peak": (6 << 30) + 1}, "Peak memory"),
+        ({"same_bits": False}, "bits"),
+        ({"share": 0.69}, "Decode"),
+        ({"reads": 3}, "Reads"),
+    ],
+)
+def test_streaming_misses_just_the_target_that_is_not_met(changes, missed):
+    given = {"peak": 6 << 30, "same_bits": True, "share": 0.7, "reads": 2} | changes
+    found = {"memory_gib": 6, "same_bits": given["same_bits"]}
+    found["rounds"] = [{"peak_memory_bytes": 1, "share": share} for share in (0.1, given["share"], 0.9)]
+    found["prompt"] = {"peak_memory_bytes": given["peak"], "most_reads": given["reads"]}
+    failed = [line.subject for line in streaming.judge(found) if not line.holds]
+    assert [missed in subject for subject in failed] == [True] * bool(missed)

@@ -7,7 +7,7 @@ static const char *const phase_names[PHASES] = {"prefill", "decode"};
 /* Of some events, on any ranks. */
 struct sum {
     json_int_t n_calls;
-    double time_s, waiting_s, bytes, operations;
+    double time_s, waiting_s, disk_s, bytes, operations;
     double memory_s, arithmetic_s; /* what each would take at its ceiling */
     struct {
         double n_held, n_used, n_rows, most_rows;
@@ -28,6 +28,7 @@ static void add_event(struct sum *s, const struct trace_event *e, const struct c
     s->n_calls++;
     s->time_s += e->time_s;
     s->waiting_s += e->waiting_s;
+    s->disk_s += e->disk_s;
     s->bytes += e->bytes;
     s->memory_s += op_is_collective(e->kind) ? 0 : e->bytes / c->bytes_per_s;
     for (enum arithmetic a = 0; a < ARITHMETICS; a++) {
@@ -64,7 +65,7 @@ static double ratio(double a, double b)
 
 static double work_s(const struct sum *s)
 {
-    return s->time_s - s->waiting_s;
+    return s->time_s - s->waiting_s - s->disk_s;
 }
 
 /* Times are means over so many ranks, and so add up to the wall's. */
@@ -75,6 +76,8 @@ static json_t *add_row(json_t *report, const char *list, enum phase phase, const
                   s->n_calls, "time_s", s->time_s / n_ranks, "waiting_s", s->waiting_s / n_ranks, "bytes",
                   s->bytes, "operations", s->operations, "memory_share", ratio(s->memory_s, work_s(s)),
                   "arithmetic_share", ratio(s->arithmetic_s, work_s(s)));
+    if (s->disk_s > 0)
+        json_object_set_new(row, "disk_s", json_real(s->disk_s / n_ranks));
     if (s->load.n_rows > 0)
         json_object_set_new(row, "experts",
                             json_pack("{s:f, s:f, s:f, s:f}", "rows", s->load.n_rows, "used_share",
@@ -92,6 +95,8 @@ static json_t *name_bottleneck(const struct sums *s)
     const struct sum *op = &s->operators[top];
     const double percent = 100 / (s->wall_s * s->n_ranks);
     const double idle_s = s->wall_s * s->n_ranks - s->steps_s;
+    if (s->all.disk_s > MAX(MAX(work_s(op), idle_s), s->all.waiting_s))
+        return json_sprintf("waiting for the disk (%.0f%% of the time)", percent * s->all.disk_s);
     if (s->all.waiting_s > MAX(work_s(op), idle_s))
         return json_sprintf("waiting for other ranks (%.0f%% of the time)", percent * s->all.waiting_s);
     if (idle_s > work_s(op))
