@@ -52,7 +52,7 @@ static bool is_the_same(struct watched_file *f, int fd, struct timespec *changed
                          f->path, (uint64_t)info.st_size, f->size_bytes);
     *changed = info.st_mtim;
     /* A file system refuses direct reads either here, or at the first of them. */
-    uint64_t sample;
+    uint64_t sample = 0;
     f->is_direct = f->is_direct && fcntl(fd, F_SETFL, O_DIRECT) == 0 && take_sample(fd, 1, &sample) != EINVAL;
     const int failure =
         fcntl(fd, F_SETFL, f->is_direct ? O_DIRECT : 0) ? errno : take_sample(fd, f->size_bytes, &sample);

@@ -29,7 +29,7 @@ static void note_speed(const struct budget *b, const char *disk, double bytes_pe
     const struct residency *r = &b->fullest.residency;
     const uint64_t step_bytes = r->matrices_read_bytes + r->experts_read_bytes;
     log_note(
-        "%s %s/s: expect %.3g s or more for each new token (%s to read), and %.3g s or more for every %d "
+        "%s %s/s: reading alone will take %.3g s for each new token (%s to read), and %.3g s for every %d "
         "tokens of a prompt (%s)",
         disk, format_bytes((uint64_t)bytes_per_s).text, (double)b->fullest.token_read_bytes / bytes_per_s,
         format_bytes(b->fullest.token_read_bytes).text, (double)step_bytes / bytes_per_s, b->step.n_rows,

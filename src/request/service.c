@@ -141,13 +141,13 @@ static bool plan_with_images(struct service *s, const struct service_options *o,
     }
 }
 
-/* So does the share for requests. */
+/* So does the share for requests. Both are smaller beside streamed weights, which can use every byte. */
 static bool plan_with_requests(struct service *s, const struct service_options *o,
                                struct budget_wishes wishes, uint64_t host_bytes, struct error *err)
 {
     const uint64_t others = wishes.driver_bytes;
-    for (s->request_bytes = o->request_bytes;;
-         s->request_bytes = MAX(s->request_bytes / 2, o->least_request_bytes)) {
+    const uint64_t share = MAX(o->request_bytes / (wishes.streams_weights ? 2 : 1), o->least_request_bytes);
+    for (s->request_bytes = share;; s->request_bytes = MAX(s->request_bytes / 2, o->least_request_bytes)) {
         wishes.driver_bytes = others + s->request_bytes;
         if (plan_with_images(s, o, wishes, host_bytes, err))
             return true;

@@ -119,7 +119,8 @@ void narrow_factor(struct factor *f, struct cpu_weight views[2], int first, int 
 /* A handle on one matrix of `n_outputs`, which lies packed at `data`. */
 static inline struct cpu_weight packed_view(const struct weight *w, int n_outputs, char *data)
 {
-    struct cpu_weight view = {*w, data};
+    struct cpu_weight view = {.weight = *w};
+    view.data = data;
     view.weight.count = 1;
     view.weight.n_outputs = n_outputs;
     view.weight.is_streamed = false;
