@@ -63,7 +63,8 @@ def test_sparse_attention_stays_flat_while_the_indexer_grows(cairn, tiny_k31, co
 def test_a_decode_step_reads_each_weight_once(cairn, smollm2):
     flags = ["--prompt", 0, "--generate", 1, "--quantize", "q8"]
     [decode] = cairn.json("profile", smollm2, *flags)["phases"]
-    table_bytes = 49152 * 576 * 2  # of which it reads one row; the head is a quantised copy
+    table_bits = 12.25 if cairn.json("doctor")["cpu_path"].startswith("avx") else 16
+    table_bytes = 49152 * 576 * table_bits / 8  # of which it reads one row; the head is a quantised copy
     weight_bytes = cairn.json("bench", smollm2, *flags)["weight_bytes"] - table_bytes
     assert weight_bytes < decode["bytes"] < 1.05 * weight_bytes
     assert decode["operations"] == pytest.approx(2 * 134.5e6, rel=0.01)

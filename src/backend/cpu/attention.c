@@ -10,6 +10,7 @@ enum {
     /* Queries times spans, where each span is a task. */
     LEAST_PARTS = 2048,
     PARTS_PER_WORKER = 128,
+    PART_WIDTH = 512, /* of wider values there are fewer */
 };
 
 struct attention_job {
@@ -105,9 +106,10 @@ static void fold_spans(const struct row_job *row_job, int index, int worker)
     store_result(job, index / s->op->n_heads, index % s->op->n_heads, total);
 }
 
-static size_t most_parts(int n_workers)
+static size_t most_parts(const struct attention_setting *s, int n_workers)
 {
-    return MAX(LEAST_PARTS, (size_t)n_workers * PARTS_PER_WORKER);
+    return MAX(LEAST_PARTS, (size_t)n_workers * PARTS_PER_WORKER) * PART_WIDTH /
+           MAX(PART_WIDTH, s->padded_width);
 }
 
 /* Whole groups, if that many heads are at least one; or else an even part of a group. */
@@ -138,7 +140,7 @@ static void divide(struct attention_job *job, int n_workers)
     job->task_heads = round_heads(SWEEP_QUERIES / most_rows, s->group_heads);
     const bool few = job->n_blocks * CEIL_DIV(n_heads, job->task_heads) < wanted;
     job->n_spans =
-        few && (size_t)s->op->q.n_rows * s->op->n_heads * n_spans <= most_parts(n_workers) ? n_spans : 1;
+        few && (size_t)s->op->q.n_rows * s->op->n_heads * n_spans <= most_parts(s, n_workers) ? n_spans : 1;
     const int n_pieces = job->n_blocks * job->n_spans;
     const int for_balance = job->n_spans > 1 ? n_heads : CEIL_DIV(n_heads, CEIL_DIV(wanted, n_pieces));
     const int for_all_workers = CEIL_DIV(n_heads, MAX(1, n_workers / n_pieces));
@@ -164,11 +166,11 @@ static void run_attention(struct call *call, const struct attention_op *op, bool
     job.sweeps = call_take_each(call, sweep_floats(s), sizeof(float));
     job.totals = call_take_each(call, attended_floats(s, SWEEP_QUERIES), sizeof(float));
     job.spans = call_take_each(call, attended_floats(s, SWEEP_QUERIES), sizeof(float));
-    float *parts = call_take(call, attended_floats(s, most_parts(call_workers(call))), sizeof(float));
+    float *parts = call_take(call, attended_floats(s, most_parts(s, call_workers(call))), sizeof(float));
     if (call_is_measuring(call) || op->q.n_rows == 0)
         return;
 
-    job.parts = attended_in(s, parts, most_parts(call_workers(call)));
+    job.parts = attended_in(s, parts, most_parts(s, call_workers(call)));
     job.n_blocks =
         list_row_blocks(job.blocks, op->batch, 0, s->dense_end, MAX(1, SWEEP_QUERIES / s->group_heads));
     job.n_blocks += list_row_blocks(job.blocks + job.n_blocks, op->batch, s->dense_end, INT_MAX, 1);

@@ -99,7 +99,7 @@ static bool load_here(struct team *t, struct error *err)
     return t->runner != NULL;
 }
 
-static bool tell_loss(struct team *t)
+static void tell_loss(struct team *t)
 {
     struct loss loss = {0};
     for (int rank = 0; rank < layout_ranks(&t->budget.layout); rank++) {
@@ -109,11 +109,10 @@ static bool tell_loss(struct team *t)
     if (loss.squared_weights > 0)
         log_note("the experts were requantised, with an RMS error of %.2f%% of their weights' RMS",
                  100 * sqrt(loss.squared_error / loss.squared_weights));
-    return true;
 }
 
 /* The slowest disk sets the pace. */
-static bool tell_streaming(struct team *t)
+static void tell_streaming(struct team *t)
 {
     struct disk_facts disk = team_report(t, 0).disk;
     for (int rank = 1; rank < layout_ranks(&t->budget.layout); rank++)
@@ -123,7 +122,6 @@ static bool tell_streaming(struct team *t)
         note_residency(&t->budget);
         note_disk(&t->budget, disk);
     }
-    return true;
 }
 
 struct team *team_open(struct model *m, const struct device *device, const struct budget *budget,
@@ -132,9 +130,11 @@ struct team *team_open(struct model *m, const struct device *device, const struc
     struct team *t = xmalloc(sizeof *t);
     *t = (struct team){.model = m, .device = device, .budget = *budget};
     replies_init(&t->replies, m, device, options);
-    if ((layout_ranks(&m->layout) == 1 ? load_here : load_everywhere)(t, err) && tell_loss(t) &&
-        tell_streaming(t))
+    if ((layout_ranks(&m->layout) == 1 ? load_here : load_everywhere)(t, err)) {
+        tell_loss(t);
+        tell_streaming(t);
         return t;
+    }
     team_close(t);
     return NULL;
 }
