@@ -183,9 +183,9 @@ static void q8_runs_fit_short_sums(void **state)
     for (size_t half = 0; half < (size_t)PANEL_OUTPUTS * 2; half++) {
         for (size_t run = 0; run < GROUP_INPUTS; run += Q8_RUN_INPUTS) {
             double length = 0;
-            for (size_t k = run; k < run + Q8_RUN_INPUTS; k += 4)
+            for (size_t step = run / 4; step < (run + Q8_RUN_INPUTS) / 4; step++)
                 for (size_t i = 0; i < 2; i++)
-                    length = hypot(length, panel[k / 4 * STEP_BYTES + half * 2 + i] - Q8_OFFSET);
+                    length = hypot(length, panel[step * STEP_BYTES + half * 2 + i] - Q8_OFFSET);
             assert_true(length <= Q8_RUN_LENGTH);
         }
     }
