@@ -8,14 +8,15 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __OPTIMIZE__
+/* FOR_UNROLLED is for a loop whose count is a constant once inlined. Unrolled, its arrays of vectors live in
+ * registers. Without constants folded, or with a sanitizer's checks, each copy would be huge. */
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
 #define INLINE static inline __attribute__((always_inline))
-#else
-#define INLINE static inline /* without constants folded, each copy would be huge */
-#endif
-
-/* For a loop whose count is a constant once inlined. Unrolled, its arrays of vectors live in registers. */
 #define FOR_UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+#else
+#define INLINE static inline
+#define FOR_UNROLLED(...) for (__VA_ARGS__)
+#endif
 #define FOR_ROLLED(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
