@@ -1,4 +1,4 @@
-/* A checksum of the weights that needs only a sample of them. */
+/* A checksum of the weights that needs only a sample of a large model's. */
 #include "base/alloc.h"
 #include "base/checksum.h"
 #include "base/disk_reader.h"
@@ -9,6 +9,7 @@ enum {
     TENSOR_SAMPLES = 32,  /* at most */
     WEIGHT_SAMPLES = 512, /* that a layer's experts share, though each has at least one */
     N_AT_ONCE = 64,
+    WHOLE_MODEL_BYTES = 1 << 30, /* up to this, the samples cover every byte */
 };
 
 struct sampling {
@@ -50,10 +51,10 @@ static void sample_tensor(struct sampling *s, const struct stored_tensor *t, uin
     }
 }
 
-static void sample_entry(struct sampling *s, const struct weight_entry *e)
+static void sample_entry(struct sampling *s, const struct weight_entry *e, bool is_whole)
 {
     const int count = MAX(1, e->spec.n_experts);
-    const int n_samples = MAX(1, MIN(WEIGHT_SAMPLES / count, TENSOR_SAMPLES));
+    const int n_samples = is_whole ? INT32_MAX : MAX(1, MIN(WEIGHT_SAMPLES / count, TENSOR_SAMPLES));
     for (const struct stored_parts *parts = e->stored; parts < e->stored + count; parts++) {
         sample_tensor(s, parts->values, (uint64_t)n_samples);
         if (parts->extra && n_samples > 1)
@@ -67,9 +68,12 @@ bool weights_checksum(const struct weight_table *t, uint64_t *sum, struct error 
     s->err = err;
     s->ok = (s->reader = disk_reader_new(err)) != NULL;
     s->sum = t->count;
+    uint64_t size_bytes = 0;
+    for (const struct weight_entry *e = t->entries; e < t->entries + t->count; e++)
+        size_bytes += weight_source_bytes(&e->shape);
     for (const struct weight_entry *e = t->entries; s->ok && e < t->entries + t->count; e++)
         if (e->stored)
-            sample_entry(s, e);
+            sample_entry(s, e, size_bytes <= WHOLE_MODEL_BYTES);
     while (s->n_ended < s->n_started)
         end_read(s);
     *sum = s->sum;

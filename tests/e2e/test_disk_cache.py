@@ -94,6 +94,18 @@ def flip_a_bit(array):
     array.reshape(-1).view("uint8")[-2] ^= 1
 
 
+def test_one_bit_anywhere_in_a_small_models_weights_makes_it_miss(serve, smollm2, tmp_path):
+    edited = shutil.copytree(smollm2, tmp_path / "edited", copy_function=shutil.copyfile)
+    run_once(serve(model=edited))
+    assert run_once(serve(model=edited)).cached > 0
+    with (edited / "model.safetensors").open("r+b") as shard:
+        shard.seek(1_000_000)  # deep in the embedding
+        [byte] = shard.read(1)
+        shard.seek(-1, os.SEEK_CUR)
+        shard.write(bytes([byte ^ 1]))
+    assert run_once(serve(model=edited)).cached == 0
+
+
 def test_it_is_tied_to_all_that_the_values_depend_on(serve, cairn, tiny_k31, tmp_path):
     run_once(serve())
     moved = shutil.copytree(tiny_k31, tmp_path / "moved", copy_function=shutil.copyfile)

@@ -201,7 +201,7 @@ INLINE void i16_many_tile(const struct gemm_block *b, enum panel_format format, 
     i16_tile(b, format, true, t, p);
 }
 
-static void i16_many(const struct gemm_block *b, size_t group_bytes)
+FILLS_REGISTERS static void i16_many(const struct gemm_block *b, size_t group_bytes)
 {
     run_tiles(b, i16_many_tile, PANEL_Q12, MANY_ROWS, MANY_SUMS,
               group_bytes * MANY_PREFETCH_STEPS / (GROUP_INPUTS / 2));

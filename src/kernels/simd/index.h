@@ -67,7 +67,7 @@ INLINE void index_row(struct index_scores *row, const struct index_block *b, flo
     row->above = ~below;
 }
 
-static void simd_index_score(struct index_scores *rows, const struct index_block *block)
+FILLS_REGISTERS static void simd_index_score(struct index_scores *rows, const struct index_block *block)
 {
     struct index_block b = *block;
     /* The first row prefetches, a share in each tile; with few heads, it leaves some lines to the hardware.

@@ -19,6 +19,14 @@
 #endif
 #define FOR_ROLLED(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
 
+/* For a function whose loops need every register. Allocating them loop by loop, GCC moves sums about, which
+ * adds a fifth to the instructions. */
+#ifdef __clang__
+#define FILLS_REGISTERS
+#else
+#define FILLS_REGISTERS __attribute__((optimize("ira-region=one", "fp-contract=off")))
+#endif
+
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));

@@ -81,6 +81,7 @@ static void check_values(const struct weight_entry *e)
                 assert_memory_equal(own + n, all + n + columns.first / MXFP4_RUN, columns.n / MXFP4_RUN);
         }
     }
+    free(own);
 }
 
 static uint64_t checksum_under(struct model *m, struct layout layout)
