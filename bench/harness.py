@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
@@ -101,3 +102,16 @@ def figure(value: float) -> str:
 
 def table(lines: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+@dataclass
+class Line:
+    subject: str
+    found: str
+    target: str
+    holds: bool
+
+
+def exit_unless_all_hold(lines: list[Line]) -> None:
+    if missed := [line.subject for line in lines if not line.holds]:
+        raise SystemExit(f"these do not hold: {'; '.join(missed)}")

@@ -12,11 +12,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from checkpoint_files import Array, write_json
-from harness import Record, count, cpu_name, make_parser, table
+from harness import Line, Record, count, cpu_name, exit_unless_all_hold, make_parser, table
 from load_clients import peak_memory_bytes, server_process, stream
 from make_slice import K31_PRO, K31_TOWER
 from planted import Planted
@@ -79,14 +78,6 @@ def serve_token(cairn: Path, folder: Path, planted: Planted, flags: list[object]
     if len(got) != N_LIKELIEST:
         raise SystemExit(f"cairn gave {len(got)} log-probabilities, not {N_LIKELIEST}")
     return found | compare(got, choice["token_ids"][0], planted)
-
-
-@dataclass
-class Line:
-    subject: str
-    found: str
-    target: str
-    holds: bool
 
 
 def judge_logits(found: Record, precision: str) -> list[Line]:
@@ -160,8 +151,7 @@ def main() -> None:
     found = measure(options)
     write_json(options.work / "real_geometry.json", found)
     print(markdown(found))
-    if missed := [line.subject for line in judge(found) if not line.holds]:
-        raise SystemExit(f"these do not hold: {'; '.join(missed)}")
+    exit_unless_all_hold(judge(found))
 
 
 if __name__ == "__main__":

@@ -20,9 +20,20 @@ from statistics import median
 from typing import Any
 
 from checkpoint_files import write_json
-from harness import Record, count, cpu_name, figure, make_parser, model_folder, run, run_json, table
+from harness import (
+    Line,
+    Record,
+    count,
+    cpu_name,
+    exit_unless_all_hold,
+    figure,
+    make_parser,
+    model_folder,
+    run,
+    run_json,
+    table,
+)
 from load_clients import HOST, peak_memory_bytes, server_process
-from real_geometry import Line
 
 LEAST_SHARE, MOST_READS = 0.7, 2
 DISK_S, DISK_READERS, DISK_READ_BYTES = 2, 16, 4 << 20
@@ -194,8 +205,7 @@ def main() -> None:
     found = measure(options)
     write_json(options.work / "streaming.json", found)
     print(markdown(found))
-    if missed := [line.subject for line in judge(found) if not line.holds]:
-        raise SystemExit(f"these do not hold: {'; '.join(missed)}")
+    exit_unless_all_hold(judge(found))
 
 
 if __name__ == "__main__":
