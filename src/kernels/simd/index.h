@@ -14,10 +14,11 @@ INLINE void index_tile(float *y, const struct index_block *b, struct tile t, str
         b->keys + t.first_output / PANEL_OUTPUTS * b->n_steps * step_lanes + t.first_output % PANEL_OUTPUTS;
     const int32_t *end = keys + b->n_steps * step_lanes;
     const int16_t *queries = b->queries + t.first_row * STEP_VALUES;
+    const vi start = vi_fresh_zero();
     vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
     FOR_UNROLLED (size_t head = 0; head < t.n_rows; head++)
         FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-            sums[head][v] = vi_splat(0);
+            sums[head][v] = start;
     do {
         if (p)
             prefetch_step(p);
@@ -33,13 +34,14 @@ INLINE void index_tile(float *y, const struct index_block *b, struct tile t, str
         }
         queries += (size_t)b->n_heads * STEP_VALUES;
     } while ((keys += step_lanes) < end);
+    const vf zero = (vf)vi_fresh_zero();
     vf scores[PANEL_VECTORS];
     FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
         scores[v] = vf_load(y + t.first_output + v * LANES);
     FOR_UNROLLED (size_t head = 0; head < t.n_rows; head++)
         FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
             scores[v] = vf_accumulate(scores[v], vf_splat(b->weights[t.first_row + head]),
-                                      vf_max(vf_splat(0), vi_to_float(sums[head][v])));
+                                      vf_max(zero, vi_to_float(sums[head][v])));
     FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
         vf_store(y + t.first_output + v * LANES, scores[v]);
 }
@@ -49,7 +51,7 @@ INLINE void index_row(struct index_scores *row, const struct index_block *b, flo
                       struct prefetcher *p)
 {
     FOR_UNROLLED (size_t key = 0; key < TILE_KEYS; key += LANES)
-        vf_store(row->scores + key, vf_splat(0));
+        vi_store(row->scores + key, vi_fresh_zero());
     size_t head = 0;
     FOR_UNROLLED (int choice = 0; choice < 4; choice++) {
         const size_t height = choice ? (size_t)8 >> choice : MANY_ROWS;

@@ -42,6 +42,14 @@ INLINE vi vi_splat(int32_t value)
     return value + (vi){0};
 }
 
+/* For beside a loop that fills the registers. GCC would keep a plain zero in one throughout, and load a vector
+ * of weights again for each row instead. */
+INLINE vi vi_fresh_zero(void)
+{
+    static const volatile vi zero;
+    return zero;
+}
+
 /* The four bytes at `from`, in every lane. */
 INLINE vi vi_splat_bytes(const void *from)
 {
@@ -50,16 +58,18 @@ INLINE vi vi_splat_bytes(const void *from)
     return vi_splat(lane);
 }
 
+/* A vector anywhere. With memcpy instead, GCC joins neighbouring loads into a copy to the stack. */
+typedef vi loose_vi __attribute__((aligned(1), may_alias));
+typedef vf loose_vf __attribute__((aligned(1), may_alias));
+
 INLINE vi vi_load(const void *from)
 {
-    vi v;
-    memcpy(&v, from, sizeof v);
-    return v;
+    return *(const loose_vi *)from;
 }
 
 INLINE void vi_store(void *to, vi v)
 {
-    memcpy(to, &v, sizeof v);
+    *(loose_vi *)to = v;
 }
 
 /* Stores a vector, and keeps the compiler from holding on to it in a register. */
@@ -77,14 +87,12 @@ INLINE vi vi_lane_numbers(void)
 
 INLINE vf vf_load(const float *from)
 {
-    vf v;
-    memcpy(&v, from, sizeof v);
-    return v;
+    return *(const loose_vf *)from;
 }
 
 INLINE void vf_store(float *to, vf v)
 {
-    memcpy(to, &v, sizeof v);
+    *(loose_vf *)to = v;
 }
 
 /* These two touch only the first n values, if there are fewer than LANES. The rest load as zero. */

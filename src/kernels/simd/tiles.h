@@ -46,6 +46,7 @@ INLINE void prefetch_step(struct prefetcher *p)
     __builtin_prefetch(p->next, 0, 2);
     __builtin_prefetch(p->next + CACHE_LINE_BYTES, 0, 2);
     p->next += p->step_bytes;
+    __asm__("" : "+r"(p->next)); /* or GCC derives a pointer for each prefetch, and runs out of registers */
 }
 
 typedef void tile_kernel(const struct gemm_block *b, enum panel_format format, struct tile tile,
@@ -147,10 +148,12 @@ INLINE void tile_end(vf sums[MAX_TILE_ROWS][PANEL_VECTORS], const struct gemm_bl
 INLINE float *tile_clear(const struct gemm_block *b, struct tile t)
 {
     float *y = b->y + t.first_row * PANEL_OUTPUTS + t.first_output;
-    if (!b->accumulate)
-        FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
-            FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                vf_store(y + r * PANEL_OUTPUTS + v * LANES, vf_splat(0));
+    if (b->accumulate)
+        return y;
+    const vi zero = vi_fresh_zero();
+    FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++)
+        FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
+            vi_store(y + r * PANEL_OUTPUTS + v * LANES, zero);
     return y;
 }
 
