@@ -55,45 +55,18 @@ void tile_prefetch(const struct key_tile *tile, int width)
     }
 }
 
-size_t queries_floats(int capacity, int width)
+void tile_multiply(const struct tile_product *p, struct lookahead *ahead)
 {
-    return ((size_t)capacity + TILE_KEYS) * ROUND_UP((size_t)width, GROUP_INPUTS) +
-           (size_t)capacity * TILE_KEYS;
-}
-
-struct queries queries_start(const struct cpu_device *device, float *memory, int capacity, int width)
-{
-    const size_t padded = ROUND_UP((size_t)width, GROUP_INPUTS);
-    struct queries q = {
-        .kernel = device->gemm[PANEL_F32][0], .vector = device->vector, .capacity = capacity, .width = width};
-    q.records = memory;
-    q.panels = q.records + capacity * padded;
-    q.scores = q.panels + TILE_KEYS * padded;
-    return q;
-}
-
-void queries_set(const struct queries *q, int index, const float *values, float scale)
-{
-    for (int at = 0; at < q->width; at += GROUP_INPUTS) {
-        float *record = q->records + (size_t)at * q->capacity + (size_t)index * GROUP_INPUTS;
-        const int n = MIN(GROUP_INPUTS, q->width - at);
-        q->vector->scale(record, values + at, scale, n);
-        memset(record + n, 0, (GROUP_INPUTS - n) * sizeof *record);
-    }
-}
-
-void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile,
-                   struct lookahead *ahead)
-{
-    const int n_groups = CEIL_DIV(q->width, GROUP_INPUTS);
-    q->vector->pack_keys(q->panels, tile, q->width);
-    for (size_t key = 0; key < (size_t)tile->n_rows; key += PANEL_OUTPUTS)
-        q->kernel->run(&(struct gemm_block){.y = q->scores + (size_t)first * TILE_KEYS + key,
+    const int n_groups = CEIL_DIV(p->width, GROUP_INPUTS);
+    const char *panel = p->panels;
+    for (int key = 0; key < p->n_keys;
+         key += PANEL_OUTPUTS, panel += n_groups * panel_group_bytes(p->kernel->format))
+        p->kernel->run(&(struct gemm_block){.y = p->y + key,
                                             .y_stride = TILE_KEYS,
-                                            .x = q->records + (size_t)first * GROUP_INPUTS,
-                                            .x_group_bytes = q->capacity * gemm_record_bytes(INPUT_F32),
-                                            .w = q->panels + key * n_groups * GROUP_INPUTS,
-                                            .n_rows = end - first,
+                                            .x = p->queries,
+                                            .x_group_bytes = p->group_bytes,
+                                            .w = panel,
+                                            .n_rows = p->n_queries,
                                             .n_groups = n_groups,
                                             .ahead = lookahead_take(ahead)});
 }

@@ -40,21 +40,14 @@ static inline const void *lookahead_take(struct lookahead *ahead)
     return ahead->next - ahead->share_bytes;
 }
 
-/* Queries as the f32 kernel wants them, and room for their scores against a tile. */
-struct queries {
+/* The products of prepared queries with a packed tile. */
+struct tile_product {
     const struct gemm_kernel *kernel;
-    const struct vector_kernels *vector;
-    int capacity, width;
-    float *records; /* [group][query] */
-    float *panels;
-    float *scores; /* [query][key] */
+    float *y;            /* [query][TILE_KEYS] */
+    const void *queries; /* records, [group][query] */
+    size_t group_bytes;
+    const void *panels;
+    int n_queries, n_keys, width;
 };
 
-/* The floats that queries_start needs. */
-size_t queries_floats(int capacity, int width);
-struct queries queries_start(const struct cpu_device *device, float *memory, int capacity, int width);
-void queries_set(const struct queries *q, int index, const float *values, float scale);
-
-/* Scores queries [first, end) against a tile. */
-void queries_score(const struct queries *q, int first, int end, const struct key_tile *tile,
-                   struct lookahead *ahead);
+void tile_multiply(const struct tile_product *p, struct lookahead *ahead);

@@ -62,19 +62,12 @@ void scorer_set_keys(struct scorer *s, const struct key_tile *tile)
         s->key_scales[key] = tile_scale(tile, key, 0);
 }
 
-static void score_by_products(const struct scorer *s, float scores[TILE_KEYS], int row, const char *ahead)
+static void score_by_products(const struct scorer *s, float scores[TILE_KEYS], int row, const void *ahead)
 {
-    const int n_groups = CEIL_DIV(s->width, GROUP_INPUTS);
-    const size_t panel_bytes = n_groups * panel_group_bytes(s->gemm->format);
-    for (size_t panel = 0; panel < TILE_KEYS / PANEL_OUTPUTS; panel++)
-        s->gemm->run(&(struct gemm_block){.y = s->products + panel * PANEL_OUTPUTS,
-                                          .y_stride = TILE_KEYS,
-                                          .x = s->queries + row * s->row_bytes,
-                                          .x_group_bytes = s->n_heads * gemm_record_bytes(s->gemm->input),
-                                          .w = (const char *)s->keys + panel * panel_bytes,
-                                          .n_rows = s->n_heads,
-                                          .n_groups = n_groups,
-                                          .ahead = ahead + panel * panel_bytes});
+    tile_multiply(&(struct tile_product){s->gemm, s->products, s->queries + row * s->row_bytes,
+                                         s->n_heads * gemm_record_bytes(s->gemm->input), s->keys, s->n_heads,
+                                         TILE_KEYS, s->width},
+                  &(struct lookahead){ahead, s->row_bytes / s->n_heads * PANEL_OUTPUTS});
     s->device->vector->index_scores(scores, s->products, s->weights + (size_t)row * s->n_heads, s->n_heads);
 }
 

@@ -19,7 +19,8 @@ void attended_fold(const struct attention_setting *s, struct attended total, str
 
 size_t sweep_floats(const struct attention_setting *s)
 {
-    return queries_floats(SWEEP_QUERIES, s->key_width) + (size_t)TILE_KEYS * s->padded_width;
+    return ((size_t)SWEEP_QUERIES + TILE_KEYS) * ROUND_UP((size_t)s->key_width, GROUP_INPUTS) +
+           ((size_t)SWEEP_QUERIES + s->padded_width) * TILE_KEYS;
 }
 
 static const int32_t *selection_of(const struct attention_setting *s, struct row_block block)
@@ -48,6 +49,17 @@ int count_keys(const struct attention_setting *s, struct row_block block)
     return count_visible(s, block, block.n_rows - 1);
 }
 
+static void set_query(const struct sweep *p, int index, const float *values)
+{
+    const struct attention_setting *s = p->setting;
+    for (int at = 0; at < s->key_width; at += GROUP_INPUTS) {
+        float *record = p->queries + (size_t)at * SWEEP_QUERIES + (size_t)index * GROUP_INPUTS;
+        const int n = MIN(GROUP_INPUTS, s->key_width - at);
+        s->device->vector->scale(record, values + at, s->op->scale, n);
+        memset(record + n, 0, (GROUP_INPUTS - n) * sizeof *record);
+    }
+}
+
 void sweep_begin(struct sweep *p, float *memory)
 {
     const struct attention_setting *s = p->setting;
@@ -56,14 +68,16 @@ void sweep_begin(struct sweep *p, float *memory)
         p->n_visible[row] = count_visible(s, p->block, row);
     p->n_keys = p->n_visible[n_rows - 1];
     p->chosen = selection_of(s, p->block);
-    p->queries = queries_start(s->device, memory, SWEEP_QUERIES, s->key_width);
-    p->value_panels = memory + queries_floats(SWEEP_QUERIES, s->key_width);
+    const size_t padded = ROUND_UP((size_t)s->key_width, GROUP_INPUTS);
+    p->queries = memory;
+    p->key_panels = p->queries + SWEEP_QUERIES * padded;
+    p->scores = p->key_panels + TILE_KEYS * padded;
+    p->value_panels = p->scores + (size_t)SWEEP_QUERIES * TILE_KEYS;
     for (int head = 0; head < p->n_heads; head++)
         for (int row = 0; row < n_rows; row++)
-            queries_set(&p->queries, head * n_rows + row,
-                        f32_row(s->op->q, p->block.first_row + row) +
-                            (size_t)(p->first_head + head) * s->key_width,
-                        s->op->scale);
+            set_query(p, head * n_rows + row,
+                      f32_row(s->op->q, p->block.first_row + row) +
+                          (size_t)(p->first_head + head) * s->key_width);
 }
 
 /* One tile of keys, and the queries of the heads that read one key head of it. */
@@ -83,12 +97,12 @@ static void gather(struct key_tile *tile, const struct sweep *p, struct tensor c
 /* Turns the scores into weights, and shrinks what was summed under a smaller largest score. */
 static void weigh(const struct sweep *p, const struct meeting *m, struct attended results)
 {
-    const struct vector_kernels *vector = p->queries.vector;
+    const struct vector_kernels *vector = p->setting->device->vector;
     const int width = p->setting->padded_width;
     for (int i = m->first_query, row = 0; i < m->end_query;
          i++, row = row + 1 < p->block.n_rows ? row + 1 : 0) {
         const int n_visible = MIN(TILE_KEYS, p->n_visible[row] - m->first_key);
-        float *scores = p->queries.scores + (size_t)i * TILE_KEYS;
+        float *scores = p->scores + (size_t)i * TILE_KEYS;
         float *sums = results.values + (size_t)i * width;
         if (n_visible <= 0) {
             memset(scores, 0, TILE_KEYS * sizeof *scores);
@@ -103,22 +117,27 @@ static void weigh(const struct sweep *p, const struct meeting *m, struct attende
 static void meet(const struct sweep *p, struct meeting *m, struct attended results)
 {
     const struct attention_setting *s = p->setting;
+    const struct gemm_kernel *kernel = s->device->gemm[PANEL_F32][0];
     struct key_tile tile;
     gather(&tile, p, s->op->keys, s->key_width, m);
-    queries_score(&p->queries, m->first_query, m->end_query, &tile, &m->keys_ahead);
+    s->device->vector->pack_keys(p->key_panels, &tile, s->key_width);
+    tile_multiply(&(struct tile_product){kernel, p->scores + (size_t)m->first_query * TILE_KEYS,
+                                         p->queries + (size_t)m->first_query * GROUP_INPUTS,
+                                         SWEEP_QUERIES * gemm_record_bytes(INPUT_F32), p->key_panels,
+                                         m->end_query - m->first_query, tile.n_rows, s->key_width},
+                  &m->keys_ahead);
     weigh(p, m, results);
     gather(&tile, p, s->op->values, s->value_width, m);
-    p->queries.vector->pack_values(p->value_panels, &tile, s->value_width);
+    s->device->vector->pack_values(p->value_panels, &tile, s->value_width);
     for (size_t at = 0; at < (size_t)s->padded_width; at += PANEL_OUTPUTS)
-        p->queries.kernel->run(
-            &(struct gemm_block){.y = results.values + (size_t)m->first_query * s->padded_width + at,
-                                 .y_stride = (size_t)s->padded_width,
-                                 .accumulate = m->accumulate,
-                                 .x = p->queries.scores + (size_t)m->first_query * TILE_KEYS,
-                                 .w = p->value_panels + at * TILE_KEYS,
-                                 .n_rows = m->end_query - m->first_query,
-                                 .n_groups = 1,
-                                 .ahead = lookahead_take(&m->values_ahead)});
+        kernel->run(&(struct gemm_block){.y = results.values + (size_t)m->first_query * s->padded_width + at,
+                                         .y_stride = (size_t)s->padded_width,
+                                         .accumulate = m->accumulate,
+                                         .x = p->scores + (size_t)m->first_query * TILE_KEYS,
+                                         .w = p->value_panels + at * TILE_KEYS,
+                                         .n_rows = m->end_query - m->first_query,
+                                         .n_groups = 1,
+                                         .ahead = lookahead_take(&m->values_ahead)});
 }
 
 static int key_head(const struct attention_setting *s, int head)

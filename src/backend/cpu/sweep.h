@@ -43,8 +43,9 @@ struct sweep {
     int n_visible[SWEEP_QUERIES]; /* keys, for each row; a later row never sees fewer */
     int n_keys;                   /* for the last */
     const int32_t *chosen;        /* NULL without a selection */
-    struct queries queries;
-    float *value_panels;
+    float *queries;               /* records for the f32 kernel, [group][query] */
+    float *scores;                /* [query][key] */
+    float *key_panels, *value_panels;
 };
 
 /* Of the memory that a sweep works in. */
