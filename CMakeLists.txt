@@ -64,7 +64,7 @@ target_link_libraries(cairn PRIVATE libcairn PkgConfig::LIBEDIT)
 include(cmake/ranks.cmake)
 include(cmake/shared_library.cmake)
 include(cmake/web.cmake)
-include(cmake/hardware.cmake)
+include(cmake/plan.cmake)
 include(cmake/standin.cmake)
 
 if(CAIRN_TESTS)

@@ -5,72 +5,14 @@
 
 enum { MOST_ROWS = 24, MOST_MEMORY_CHARTS = 6 };
 
-static const char head[] =
-    "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
-    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
-    "'unsafe-inline'\">\n"
-    "<style>\n"
-    ":root { color-scheme: light; --page: #fdfcfa; --panel: #f1efe9; --rule: #dedad1; --text: #22211e;\n"
-    "  --muted: #68645b; --good: #1f6f5c; --bad: #a3261b; --s0: #0b6bb0; --s1: #b45f06; --s2: #a8508a; }\n"
-    "@media screen and (prefers-color-scheme: dark) { :root { color-scheme: dark; --page: #191a1a;\n"
-    "  --panel: #252727; --rule: #383b3a; --text: #e7e5e0; --muted: #a3a39c; --good: #6cc5ad; --bad: "
-    "#ffb1a6;\n"
-    "  --s0: #6db8ee; --s1: #eba955; --s2: #dd9ac4; } }\n"
-    "* { box-sizing: border-box; }\n"
-    "body { max-width: 66rem; margin: 0 auto; padding: 1rem 1.25rem 3rem; background: var(--page);\n"
-    "  color: var(--text); font: 15px/1.45 system-ui, sans-serif; overflow-wrap: break-word; }\n"
-    "h1 { margin-bottom: .25rem; font-size: 1.6rem; } h2 { margin: 2.25rem 0 .5rem; font-size: 1.2rem; }\n"
-    "h3 { margin: 1rem 0 0; font-size: 1rem; }\n"
-    "code, pre { font: .87em/1.45 ui-monospace, Menlo, Consolas, monospace; }\n"
-    "pre { margin: .5rem 0; padding: .5rem .75rem; border-radius: 6px; background: var(--panel);\n"
-    "  white-space: pre-wrap; overflow-wrap: anywhere; user-select: all; }\n"
-    "small, figcaption, .muted, th { color: var(--muted); } small, figcaption { display: block; font-size: "
-    "13px; }\n"
-    ".good { color: var(--good); } .bad { color: var(--bad); } .verdict { font-size: 1.1rem; }\n"
-    ".notice { padding: .5rem .75rem; border-left: 4px solid var(--s1); background: var(--panel); }\n"
-    ".cards, .pair { display: grid; gap: .75rem; margin: .75rem 0; }\n"
-    ".cards { grid-template-columns: repeat(auto-fit, minmax(9.5rem, 1fr)); }\n"
-    ".pair { grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr)); }\n"
-    ".cards div { padding: .6rem .8rem; border: 1px solid var(--rule); border-radius: 6px; }\n"
-    ".cards b { display: block; font-size: 1.4rem; }\n"
-    ".wide { overflow-x: auto; } table { width: 100%; border-collapse: collapse; font-size: 14px; }\n"
-    "th, td { padding: .35rem .5rem; text-align: right; vertical-align: top; font-variant-numeric: "
-    "tabular-nums; }\n"
-    "td { white-space: nowrap; } .left { text-align: left; white-space: normal; } td code { white-space: "
-    "nowrap; }\n"
-    "th { font-weight: 500; vertical-align: bottom; } tbody { border-top: 1px solid var(--rule); }\n"
-    "tr + tr td.left { padding-top: 0; } td pre { margin: 0 0 .25rem; padding: .2rem .5rem; }\n"
-    ".narrow { width: auto; } summary { padding: .3rem 0; cursor: pointer; } figure { margin: .25rem 0 1rem; "
-    "}\n"
-    ".legend { display: flex; flex-wrap: wrap; gap: .15rem 1.1rem; margin: .25rem 0; padding: 0;\n"
-    "  list-style: none; font-size: 13px; }\n"
-    ".swatch, .key { width: 12px; height: 12px; margin-right: 5px; vertical-align: -1px; } .key { width: "
-    "28px; }\n"
-    "text { fill: var(--muted); font-size: 12px; } .title, .halo { fill: var(--text); font-weight: 600; }\n"
-    ".halo { paint-order: stroke; stroke: var(--page); stroke-width: 3px; } .title { font-size: 14px; }\n"
-    ".bars { width: calc(100% - 290px); min-width: 200px; margin: 0 70px 0 220px; overflow: visible; }\n"
-    ".room { fill: var(--panel); } .part { stroke: var(--page); stroke-width: .5; }\n"
-    ".over { fill: var(--bad); font-weight: 700; }\n"
-    ".limit { stroke: var(--bad); stroke-width: 1.5; stroke-dasharray: 5 3; } .device { stroke: var(--text); "
-    "}\n"
-    ".c0 { fill: #2b7bba; } .c1 { fill: #8fcdf2; } .c2 { fill: #e69f00; } .c3 { fill: #c4500a; }\n"
-    ".c4 { fill: #e0a3c6; } .c5 { fill: #8659a8; } .c6 { fill: #2fb089; } .c7 { fill: #e3d33b; }\n"
-    ".c8 { fill: #8b8b86; }\n"
-    ".curves { width: 100%; } .grid { stroke: var(--rule); } .frame { fill: none; stroke: var(--muted); }\n"
-    ".s0 { color: var(--s0); } .s1 { color: var(--s1); } .s2 { color: var(--s2); } .s3 { color: var(--good); "
-    "}\n"
-    ".line, .range { fill: currentColor; stroke: currentColor; stroke-linejoin: round; }\n"
-    ".line path { fill: none; stroke-width: 1.25; } .likely.s0 path { stroke-width: 2.5; }\n"
-    ".s1 path { stroke-dasharray: 10 2; } .s2 path { stroke-dasharray: 7 2 2 2; } .s3 path { "
-    "stroke-dasharray: 2 2; }\n"
-    ".bound path { stroke-dasharray: 4 4; } .bound circle { fill: var(--page); }\n"
-    ".range { opacity: .2; stroke-width: 8; stroke-linecap: round; }\n"
-    "@media print { :root { --page: #fff; } body { padding: 0; font-size: 12px; } table { font-size: 10px; "
-    "}\n"
-    "  td small { font-size: 9px; } .wide { overflow: visible; } details:not([open]) { display: none; }\n"
-    "  figure, tbody, .cards { break-inside: avoid; } h2, h3, summary { break-after: avoid; } }\n"
-    "</style>\n";
+static const char head[] = "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+                           "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+                           "<meta http-equiv=\"Content-Security-Policy\" "
+                           "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n";
+
+static const unsigned char style[] = {
+#include "plan_html.inc"
+};
 
 static const struct estimate {
     const char *key, *title;
@@ -358,7 +300,8 @@ static void add_model(struct buffer *out, const json_t *model)
 void plan_html(const json_t *report, struct buffer *out)
 {
     json_t *plans = rank_plans(report);
-    buffer_printf(out, "%s<title>Plan: ", head);
+    buffer_printf(out, "%s<style>\n%.*s</style>\n<title>Plan: ", head, (int)sizeof style,
+                  (const char *)style);
     add_title(out, report);
     buffer_add_text(out, "</title></head>\n<body><main>\n<h1>");
     add_title(out, report);

@@ -38,9 +38,11 @@ static struct bar bar_of(const json_t *sets, size_t start, size_t end)
 static void add_label(struct buffer *out, const struct bar *bar, bool has_stages)
 {
     const double stage = number_of(bar->first, "stage"), last_stage = number_of(bar->last, "stage");
-    if (has_stages && stage < last_stage)
-        buffer_printf(out, "stages %.0f–%.0f: ", stage, last_stage);
-    else if (has_stages)
+    if (stage < last_stage) {
+        buffer_printf(out, "stages %.0f–%.0f: %s ranks", stage, last_stage, as_count(bar->n_ranks).text);
+        return;
+    }
+    if (has_stages)
         buffer_printf(out, "stage %.0f: ", stage);
     buffer_printf(out, "rank %.0f", number_of(bar->fullest, "first_rank"));
     if (bar->n_ranks > 1)

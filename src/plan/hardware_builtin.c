@@ -156,7 +156,7 @@ bool hardware_find(const char *name, struct local_options local, struct hardware
 void hardware_list(struct buffer *out)
 {
     static const char row[] = "%-23s %-39s %9s %9s %13s %5s\n";
-    buffer_printf(out, row, "Name", "Device", "Memory", "Bandwidth", "BF16", "Node");
+    buffer_printf(out, row, "Name", "Device", "Usable", "Bandwidth", "BF16", "Node");
     for (size_t i = 0, n = hardware_builtin_count(); i < n; i++) {
         const struct hardware h = hardware_builtin(i);
         char title[sizeof h.title + 2], node[16];

@@ -127,7 +127,7 @@ static bool make_direct(int fd, char *memory)
 }
 
 /* From the start to `size_bytes`, or until the time is up. Returns the bytes read, or 0 after a failure. */
-static uint64_t read_through(struct disk_reader *reader, int fd, uint64_t size_bytes, char *memory,
+static uint64_t read_through(struct disk_reader *reader, int fd, uint64_t size_bytes, void *memory,
                              double until_s)
 {
     struct disk_read reads[IN_FLIGHT];
@@ -137,7 +137,7 @@ static uint64_t read_through(struct disk_reader *reader, int fd, uint64_t size_b
         while (ok && n_started - n_done < IN_FLIGHT && (n_started + 1) * READ_BYTES <= size_bytes &&
                (!n_started || clock_seconds() < until_s)) {
             const size_t slot = n_started % IN_FLIGHT;
-            reads[slot] = (struct disk_read){fd, n_started++ * READ_BYTES, memory + slot * READ_BYTES,
+            reads[slot] = (struct disk_read){fd, n_started++ * READ_BYTES, (char *)memory + slot * READ_BYTES,
                                              .size_bytes = READ_BYTES};
             disk_reader_start(reader, &reads[slot]);
         }

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/alloc.h"
 #include "base/spelling.h"
@@ -118,7 +119,11 @@ static void read_text(const struct json_fields *f, const char *key, char *to, si
 static int read_choice(const struct json_fields *f, const char *key, int fallback, const char *const *names)
 {
     const bool is_given = has(f, key);
-    if (is_given ? !json_is_string(json_member(f->object, key)) : fallback < 0) {
+    const char *typed = json_string_value(json_member(f->object, key));
+    for (int i = 0; typed && names[i]; i++)
+        if (strcasecmp(typed, names[i]) == 0)
+            return i;
+    if (is_given ? !typed : fallback < 0) {
         struct buffer list = {0};
         add_names(&list, names);
         json_field_fail(f, key, "%s; the choices are %s", is_given ? "must be a string" : "is missing",

@@ -215,7 +215,7 @@ static void a_file_changes_only_what_it_names(void **state)
     assert_near(h.efficiency.links, 0.5);
     assert_near(h.efficiency.memory, 0.8);
     assert_int_equal(h.tiers[2].span, INT_MAX);
-    assert_near(a2_with("'chip': '950pr'").efficiency.compute, 0.9);
+    assert_near(a2_with("'chip': '950PR'").efficiency.compute, 0.9);
 }
 
 static void quantities_are_read_as_people_type_them(void **state)
