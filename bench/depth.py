@@ -1,8 +1,9 @@
 """Speed against depth, on the deep slice: cairn beside llama.cpp, and then alone to a million tokens.
 
 Each engine starts from a cache of random rows, so neither has to prefill its way there. The engines take
-turns at each depth, and llama.cpp runs with and without flash attention. Alone, cairn is profiled once at
-each depth, and at the greatest with each cache type; then those take turns at decoding.
+turns at each depth, and llama.cpp runs with and without flash attention. Alone, cairn is profiled at each
+depth, and at the greatest with each cache type; then those take turns at decoding. The two profiles that the
+targets judge take turns too.
 
 A run writes WORK/depth.json, and prints the targets and the figures.
 """
@@ -15,7 +16,7 @@ from pathlib import Path
 import report
 from checkpoint_files import write_json
 from compare import DOCS, PAGE
-from depth_report import CACHE_TYPES, FAR, NEAR, PEER_DEPTH, PHASES, curves, markdown, profiled
+from depth_report import CACHE_TYPES, FAR, NEAR, PEER_DEPTH, PHASES, curves, markdown, medians, profiled
 from engines import Cairn, Job, Llama
 from harness import Record, count, cpu_name, in_turn, make_parser, model_folder
 from turns import take_turns
@@ -55,8 +56,13 @@ def alone(folder: Path, options: argparse.Namespace) -> list[Record]:
         for depth in sorted(set(options.alone))
         for kind in (CACHE_TYPES if depth == max(options.alone) else CACHE_TYPES[:1])
     ]
-    for row in rows:
-        row.update(profiled(ask("profile", row, options.prompt)))
+    profiles = [(row, [profiled(ask("profile", row, options.prompt))]) for row in rows]
+    for _ in range(1, options.rounds):
+        for row, found in profiles:
+            if row["depth"] in (NEAR, FAR) and row["cache_type"] == CACHE_TYPES[0]:
+                found.append(profiled(ask("profile", row, options.prompt)))
+    for row, found in profiles:
+        row.update(medians(found))
     for number in range(options.rounds):
         for row in in_turn(rows, number):
             answer = ask("bench", row, 0)

@@ -7,7 +7,7 @@ The results are what depth.py writes. A rate is a list, with an entry for each r
 """
 
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, median_low
 
 from harness import Record, figure, median_ratio, table
 from report import cut
@@ -34,6 +34,20 @@ def profiled(profile: Record) -> Record:
         found["indexer"][name] = {"ceiling": ceiling, "share": shares[ceiling]}
         if name == "prefill":
             found[name] = [phase["tokens"] / phase["wall_s"]]
+    return found
+
+
+def medians(profiles: list[Record]) -> Record:
+    """Of several results of `profiled`."""
+    found: Record = {
+        "prefill": [rate for p in profiles for rate in p["prefill"]],
+        "attention_s": {},
+        "indexer": {},
+    }
+    for phase in PHASES:
+        found["attention_s"][phase] = median(p["attention_s"][phase] for p in profiles)
+        by_share = {p["indexer"][phase]["share"]: p["indexer"][phase] for p in profiles}
+        found["indexer"][phase] = by_share[median_low(p["indexer"][phase]["share"] for p in profiles)]
     return found
 
 
@@ -135,8 +149,8 @@ def markdown(results: Record) -> str:
         + ("BF16 instructions." if results["has_bf16"] else "no BF16 instructions."),
         "Rates are tokens a second, over a prefill of {prompt} or a decode of {generate}. Both engines start "
         "from a cache of random rows.",
-        f"The figures beside llama.cpp at {PEER_DEPTH:,}, and decode in the last table, are medians of "
-        "{rounds} rounds. The others are of one run.",
+        "The figures that the targets judge, and decode in the last table, are medians of {rounds} rounds. "
+        "The others are of one run.",
         "Attention's time is for a token. It and the indexer's share of its nearest ceiling are from "
         "`cairn profile`.",
         "llama.cpp: {peer_build}, at its better setting in each phase.",

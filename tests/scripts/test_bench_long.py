@@ -99,6 +99,12 @@ def test_a_profile_gives_attention_for_a_token_and_the_indexer_s_nearest_ceiling
     }
 
 
+def test_one_disturbed_profile_of_three_does_not_count():
+    rounds = [alone(FAR, [1], attention_s, share) for attention_s, share in ((9, 0.1), (2, 0.7), (1, 0.6))]
+    found = depth_report.medians(rounds)
+    assert (found["attention_s"]["decode"], found["indexer"]["decode"]["share"]) == (2, 0.6)
+
+
 GEOMETRY = real_geometry.PUBLISHED | {"check_s": 10, "peak_memory_bytes": 16 << 30, "memory_gib": 16}
 GEOMETRY |= {"precision": "fast", "token": 7, "best_token": 7, "error": 0.05, "fault_errors": {"it broke": 1}}
 
