@@ -72,6 +72,17 @@ static int take_tile(struct tile_run *run, struct scan *scan)
     return run->next++;
 }
 
+/* Starts to fetch a tile's scales. Returns its keys, which the kernel fetches as it goes. */
+static const void *announce_tile(const struct index_topk_op *op, const struct row_block *block, int first)
+{
+    if (op->keys.scales) {
+        const char *scales = cache_row(*op->keys.scales, op->batch, block->sequence, first);
+        for (size_t at = 0; at < TILE_KEYS * row_bytes(*op->keys.scales); at += CACHE_LINE_BYTES)
+            __builtin_prefetch(scales + at);
+    }
+    return cache_row(op->keys, op->batch, block->sequence, first);
+}
+
 static void scan_keys(const void *argument, size_t task, int worker)
 {
     const struct index_job *job = argument;
@@ -104,8 +115,7 @@ static void scan_keys(const void *argument, size_t task, int worker)
         const int first = next * TILE_KEYS;
         const int position = context_position(op->batch->context, first);
         next = take_tile(&run, scan);
-        const void *next_page =
-            next < n_tiles ? cache_row(op->keys, op->batch, block->sequence, next * TILE_KEYS) : scorer.keys;
+        const void *next_page = next < n_tiles ? announce_tile(op, block, next * TILE_KEYS) : scorer.keys;
         struct key_tile tile;
         tile_gather(&tile, op->keys, op->batch, block->sequence, NULL, first,
                     MIN(TILE_KEYS, scan->n_keys - first));

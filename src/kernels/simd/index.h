@@ -74,7 +74,7 @@ FILLS_REGISTERS static void simd_index_score(struct index_scores *rows, const st
     struct index_block b = *block;
     /* The first row prefetches, a share in each tile; with few heads, it leaves some lines to the hardware.
      */
-    const size_t n_tiles = CEIL_DIV((size_t)b.n_heads, MANY_ROWS) * (TILE_KEYS / LANES / 2);
+    const size_t n_tiles = MAX(1, (size_t)b.n_heads * (TILE_KEYS / LANES) / MANY_SUMS);
     struct prefetcher p = {b.ahead,
                            MIN(STEP_BYTES, CEIL_DIV(sizeof(int32_t[INDEX_PAIRS][TILE_KEYS]), n_tiles))};
     index_row(rows, &b, b.floors[0], &p);
