@@ -7,10 +7,9 @@
 #include "gateway/decisions.h"
 #include "gateway/outcome.h"
 #include "net/loop.h"
+#include "net/web_file.h"
 
 #define GATEWAY_TICK_S 0.1
-
-struct web_file;
 
 /* What the parts share. */
 struct gateway {
@@ -18,6 +17,8 @@ struct gateway {
     struct fleet fleet;
     struct decisions decisions;
     const char *config_path; /* NULL without --config */
+    const char *state_dir;   /* where parts keep files; whoever writes there makes it. It is --state-dir, the
+                                config's `state_dir`, or the config's path and ".state"; NULL without any. */
     const char *worker_key;  /* the API key that workers want, or NULL */
     const char *url;         /* the gateway's own; NULL until all parts have opened */
     uint64_t n_unplaced;     /* requests so far that got 503 because no replica was ready */
@@ -27,9 +28,9 @@ struct gateway {
 /* A route of the admin API. The gateway has checked the token, and parsed the body. */
 struct admin_route {
     const char *method, *path; /* "POST", "/admin/rollout/start"; a NULL method ends a table */
-    /* `body` is an object, and empty if none was sent; its `ok` and `err` are set up, with this `err`. Returns
-     * the reply, or NULL with an error: ERR_INVALID and ERR_USAGE give 400, ERR_NOT_FOUND 404, ERR_BUSY 409,
-     * and any other 500. The client then gets {"error": {"message": ...}}. */
+    /* `body` is an object, and empty if none was sent; its `ok` and `err` are set up, with this `err`.
+     * Returns the reply, or NULL with an error: ERR_INVALID and ERR_USAGE give 400, ERR_NOT_FOUND 404,
+     * ERR_BUSY 409, and any other 500. The client then gets {"error": {"message": ...}}. */
     json_t *(*serve)(void *self, const struct json_fields *body, struct error *err);
 };
 
@@ -43,8 +44,9 @@ struct gateway_part {
     void (*close)(void *self);
 
     /* `root` is the whole config, and an empty object if there is no file. Every part checks it, and fails
-     * through json_field_fail; only if all agree is it applied, which cannot fail. `self` is NULL in the first
-     * check. The JSON lives until the next apply_config has returned, and the fleet has its workers by then. */
+     * through json_field_fail; only if all agree is it applied, which cannot fail. `self` is NULL in the
+     * first check. The JSON lives until the next apply_config has returned, and the fleet has its workers by
+     * then. */
     void (*check_config)(void *self, const struct json_fields *root);
     void (*apply_config)(void *self, const struct json_fields *root);
 
@@ -58,8 +60,8 @@ struct gateway_part {
     void (*on_outcome)(void *self, const struct request_outcome *outcome);
     void (*on_report)(void *self, const struct replica *r);
 
-    /* Asked after SIGTERM, once the requests have ended: the gateway goes on ticking while this is true, until
-     * a second signal. */
+    /* Asked after SIGTERM, once the requests have ended: the gateway goes on ticking while this is true,
+     * until a second signal. */
     bool (*is_busy)(void *self);
 
     const struct admin_route *routes;

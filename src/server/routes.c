@@ -41,8 +41,7 @@ static void serve_metrics(const struct visit *v)
 static void serve_file(const struct visit *v)
 {
     const struct web_file *file = web_find(http_call_path(v->call));
-    for (const struct web_header *header = file->headers; header->name; header++)
-        http_call_add_header(v->call, header->name, header->value);
+    web_file_add_headers(v->call);
     visit_reply(v, 200, file->content_type, file->bytes, file->length);
 }
 

@@ -4,19 +4,7 @@
  * the key when the API refuses a request. Everything here is constant; any thread may call. */
 #pragma once
 
-#include <stddef.h>
-
-struct web_header {
-    const char *name, *value;
-};
-
-struct web_file {
-    const char *path; /* "/" for the page, "/web/NAME" for what it loads */
-    const char *content_type;
-    const unsigned char *bytes;
-    size_t length;
-    const struct web_header *headers; /* to send with it; the last has no name */
-};
+#include "net/web_file.h"
 
 /* The file at a URL's path, which has no query; or NULL. */
 const struct web_file *web_find(const char *path);

@@ -48,17 +48,11 @@ class Server:
     """
 
     def __init__(self, cairn, model, *flags, env=None, wait=True, wrapper=()):
+        self.prepare([*wrapper, cairn.path, "serve", model, "--port", 0, *DEVICE_FLAGS], flags, env, wait)
+
+    def prepare(self, command, flags, env, wait):
         self.flags = [str(flag) for flag in flags]
-        self.command = [
-            *wrapper,
-            str(cairn.path),
-            "serve",
-            str(model),
-            "--port",
-            "0",
-            *DEVICE_FLAGS,
-            *self.flags,
-        ]
+        self.command = [*map(str, command), *self.flags]
         variables = os.environ | {"CAIRN_API_KEY": None} | DEVICE_ENV | (env or {})
         self.env = {name: str(value) for name, value in variables.items() if value is not None}
         self.key = self.flag("--api-key") or self.env.get("CAIRN_API_KEY")
@@ -79,12 +73,15 @@ class Server:
             if self.waits:
                 self.announcement = self.process.stdout.readline().decode()
                 assert self.announcement, f"the server did not start:\n{self.log()}"
-                self.get("/ready")
+                self.check_ready()
         except BaseException:
             self.process.kill()
             self.process.wait()
             raise
         return self
+
+    def check_ready(self):
+        self.get("/ready")
 
     def __exit__(self, failure, *_):
         try:
