@@ -79,7 +79,7 @@ static size_t on_body(const char *bytes, size_t one, size_t length, void *contex
 {
     (void)one;
     struct http_client *c = context;
-    if (c->reply.status / 100 == 2) {
+    if (c->reply.status / 100 == 2 || (c->request->wants_any_body && c->reply.status / 100 != 3)) {
         c->refused = !c->request->on_body(c->request->context, &c->reply, bytes, length, c->err);
     } else {
         c->unwanted_bytes += length;
@@ -94,7 +94,7 @@ static int on_tick(void *context, curl_off_t down_total, curl_off_t down, curl_o
     (void)down_total, (void)down, (void)up_total, (void)up;
     struct http_client *c = context;
     c->stalled = clock_seconds() - c->heard_s > c->options.timeout_s;
-    return c->stalled;
+    return c->stalled || (c->options.cancelled && *c->options.cancelled);
 }
 
 struct http_client *http_client_new(const struct http_options *options)
@@ -147,6 +147,10 @@ static CURLcode exchange(struct http_client *c, const char *url, const char *ori
     struct curl_slist *lines = NULL;
     if (c->request->from)
         lines = add_line(lines, xasprintf("Range: bytes=%" PRIu64 "-", c->request->from));
+    if (c->request->json) {
+        lines = curl_slist_append(lines, "Content-Type: application/json");
+        lines = curl_slist_append(lines, "Expect:"); /* or libcurl waits before a large body */
+    }
     if (c->token_origin && strcmp(origin, c->token_origin) == 0)
         lines = add_line(lines, xasprintf("Authorization: Bearer %s", c->options.token));
 
@@ -159,6 +163,8 @@ static CURLcode exchange(struct http_client *c, const char *url, const char *ori
     curl_easy_setopt(c->curl, CURLOPT_TIMEOUT_MS, milliseconds_left(c));
     curl_easy_setopt(c->curl, CURLOPT_HTTPHEADER, lines);
     curl_easy_setopt(c->curl, c->request->head ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    if (c->request->json)
+        curl_easy_setopt(c->curl, CURLOPT_POSTFIELDS, c->request->json);
     c->refused = c->stalled = c->dropped = false;
     c->reply.status = 0;
     c->unwanted_bytes = 0;

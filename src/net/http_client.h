@@ -3,6 +3,7 @@
  * Messages name a server but never a whole URL, which may hold a password or a signature. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -14,6 +15,8 @@ struct http_options {
     const char *token;     /* a bearer token, or NULL */
     const char *token_url; /* only this URL's scheme, host and port get the token */
     double timeout_s;      /* how long a server may stay silent */
+    const atomic_bool
+        *cancelled; /* unless NULL, another thread may set this to end a request within a second */
 };
 
 struct http_reply {
@@ -23,9 +26,11 @@ struct http_reply {
 
 struct http_request {
     const char *url;
-    bool head;      /* asks for the headers alone */
-    uint64_t from;  /* unless 0, asks for the bytes from here on; the server may ignore that */
-    double total_s; /* unless 0, bounds the whole request, with its redirects */
+    const char *json;    /* unless NULL, is posted */
+    bool wants_any_body; /* on_body gets that of any reply but a redirect */
+    bool head;           /* asks for the headers alone */
+    uint64_t from;       /* unless 0, asks for the bytes from here on; the server may ignore that */
+    double total_s;      /* unless 0, bounds the whole request, with its redirects */
     /* Unless NULL, is asked before each connection, with the URL and its url_origin. */
     bool (*may_visit)(void *context, const char *url, const char *origin, struct error *err);
     /* Gets the body of a 2xx reply piece by piece, and may refuse it. Other bodies are dropped. */
