@@ -47,6 +47,7 @@ struct replica_report {
     int64_t due_tokens;                               /* of running prompts, yet to be computed */
     int64_t held_tokens, cached_tokens, cache_tokens; /* in use; kept for later; the capacity */
     uint64_t memory_bytes, memory_limit_bytes;        /* resident; the budget */
+    uint64_t cache_memory_bytes; /* of the resident, what its pages and slots have come to take */
 };
 
 struct replica {
@@ -134,9 +135,10 @@ void fleet_remove(struct fleet *f, struct replica *r, const char *reason, double
 /* Frees a replica that has no requests. For the gateway itself, and for simulations. */
 void fleet_forget(struct fleet *f, struct replica *r);
 
-/* Divides new conversations among up to MAX_SHARES versions. One that is not listed, or has a share of 0, gets
- * none; those that it has go on until its `move_s`. The share of a version with no ready replica goes to the
- * others that have one. With no shares, as at first, all ready replicas are equal whatever their versions. */
+/* Divides new conversations among up to MAX_SHARES versions. One that is not listed, or has a share of 0,
+ * gets none; those that it has go on until its `move_s`. The share of a version with no ready replica goes to
+ * the others that have one. With no shares, as at first, all ready replicas are equal whatever their
+ * versions. */
 void fleet_split(struct fleet *f, const struct version_share *shares, size_t n_shares);
 
 /* The version's entry, or NULL. */
