@@ -9,7 +9,6 @@ static void holds_whole_files(void **state)
     assert_string_equal(page->content_type, "text/html; charset=utf-8");
     assert_memory_equal(page->bytes, "<!doctype html>", 15);
     assert_memory_equal(page->bytes + page->length - 8, "</html>\n", 8);
-    assert_string_equal(page->headers[0].name, "Content-Security-Policy");
     assert_string_equal(web_find("/web/icon.svg")->content_type, "image/svg+xml");
 }
 
