@@ -105,7 +105,7 @@ static bool lower_limit(int resource, rlim_t most)
     return setrlimit(resource, &limit) == 0;
 }
 
-static bool keep_only(const int *streams)
+bool child_keep_streams(const int *streams)
 {
     /* If our own standard streams are closed, one of these may sit where another is to go. */
     int moved[N_STREAMS];
@@ -122,7 +122,7 @@ static bool keep_only(const int *streams)
 }
 
 /* No handler of ours may run here. A write to a file is to fail without killing: it may be a font cache. */
-static bool reset_signals(void)
+bool child_reset_signals(void)
 {
     for (int number = 1; number < NSIG; number++)
         sigaction(number, &(struct sigaction){.sa_handler = number == SIGXFSZ ? SIG_IGN : SIG_DFL}, NULL);
@@ -136,9 +136,9 @@ static int become_program(void *context)
 {
     struct launch *l = context;
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == l->parent && setsid() >= 0 &&
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && keep_only(l->theirs) &&
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && child_keep_streams(l->theirs) &&
         lower_limit(RLIMIT_DATA, l->child->memory_bytes) && lower_limit(RLIMIT_FSIZE, 0) &&
-        lower_limit(RLIMIT_CORE, 0) && lower_limit(RLIMIT_NOFILE, MAX_OPEN_FILES) && reset_signals())
+        lower_limit(RLIMIT_CORE, 0) && lower_limit(RLIMIT_NOFILE, MAX_OPEN_FILES) && child_reset_signals())
         execve(l->path, (char *const *)l->child->arguments, l->environment);
     l->failure = errno;
     return CANNOT_EXEC;

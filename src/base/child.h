@@ -36,3 +36,8 @@ struct child_end {
 /* True if the child ended by itself, however badly. Otherwise the error is on_output's, or ERR_NOT_FOUND if
  * there is no such program, ERR_TOO_LONG if the time ran out, or ERR_IO. Nothing of the child is left. */
 bool child_run(const struct child *child, struct child_end *end, struct error *err);
+
+/* For any child, before its exec; they make only system calls. The first gives it three standard streams and
+ * closes all else. The second takes our handlers and our mask away. */
+bool child_keep_streams(const int *streams);
+bool child_reset_signals(void);

@@ -18,7 +18,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "gateway/part.h"
 
 enum launch_state { LAUNCH_STARTING, LAUNCH_RUNNING, LAUNCH_DRAINING, LAUNCH_STOPPING, LAUNCH_ENDED };
 
@@ -41,6 +41,9 @@ struct launch {
 };
 
 struct launcher;
+
+/* Its `self` is the launcher. It comes before the parts that use it. */
+extern const struct gateway_part launcher_part;
 
 /* Whether the config has a start command for such a replica. On Kubernetes it has none. */
 bool launcher_can_start(const struct launcher *l, const char *pool, const char *version);
@@ -77,3 +80,9 @@ const struct launch *launcher_find(const struct launcher *l, int64_t id);
  * `stable_version`; NULL, as at first, leaves that to the config. While `is_rolling_out` it stops none and
  * leaves the pools' sizes to the rollout, but for growing under load into room that is spare. */
 void launcher_steer(struct launcher *l, const char *stable_version, bool is_rolling_out);
+
+/* For the scaler: what it was told; and one function that hears when a launch first runs, or has a fault. */
+const char *launcher_stable_version(const struct launcher *l);
+bool launcher_is_rolling_out(const struct launcher *l);
+void launcher_watch(struct launcher *l, void (*on_news)(void *context, const struct launch *launch),
+                    void *context);
