@@ -42,7 +42,7 @@ static bool read_settings(struct settings *o, const struct arguments *args, stru
     struct flag_fields flags;
     flag_fields_open(&flags, &verify_command, args, err);
     o->subject.timeout_s = json_field_number(&flags.fields, "timeout", 0, 0.01, 1e7);
-    o->tolerance = json_field_number(&flags.fields, "tolerance", DEFAULT_TOLERANCE, 0, 100);
+    o->tolerance = json_field_number(&flags.fields, "tolerance", -1, 0, 100);
     o->long_tokens =
         (int)json_field_int(&flags.fields, "long_context", DEFAULT_LONG_TOKENS, 0, MAX_LONG_TOKENS);
     if (o->long_tokens > 0 && o->long_tokens < MIN_LONG_TOKENS)
@@ -222,7 +222,7 @@ static const struct flag verify_flags[] = {
     {"against", "FILE", "judge this server by the recording in FILE"},
     {"long-context", "N", "tokens of the long probe, if the context allows; 0 for none (default: 8192)"},
     {"probes", "FILE", "also record your own probes, from this JSON file"},
-    {"tolerance", "X", "the largest deviation that passes, in nats (default: 0.1)"},
+    {"tolerance", "X", "the largest deviation that passes, in nats (default: 0.15 to 0.4, by the model)"},
     {"api-key", "KEY", "the server's key (default: CAIRN_API_KEY)"},
     {"model", "NAME", "the model to ask for (default: the first that the server lists)"},
     {"timeout", "X", "seconds for each request (default: 600, and one for each token of its prompt)"},

@@ -6,10 +6,19 @@
 #include "base/alloc.h"
 
 /* The ninth decile may be this many times the tolerance. It catches a fault that spares most positions. */
-static const double TAIL_FACTOR = 8;
+static const double TAIL_FACTOR = 4;
 
 /* A quantile of n positions is divided by 1 + spread / n, since a flip or two can set it when n is small. */
 static const double MEDIAN_SPREAD = 4, TAIL_SPREAD = 32;
+
+/* docs/verify.md has the measurements behind these. */
+static const double LEAST_TOLERANCE = 0.15, GREATEST_TOLERANCE = 0.4, SHARE_OF_SENSITIVITY = 0.6;
+
+double tolerance_for(double sensitivity)
+{
+    const double tolerance = round(100 * SHARE_OF_SENSITIVITY * sensitivity) / 100;
+    return fmin(fmax(tolerance, LEAST_TOLERANCE), GREATEST_TOLERANCE);
+}
 
 static double logprob_at(const json_t *position, size_t i)
 {
@@ -24,11 +33,11 @@ double position_logprob(const json_t *position, const json_t *token)
     return NAN;
 }
 
-/* No token that is left out is likelier than this. */
+/* No token that is left out is likelier than this. The first is listed however unlikely it is. */
 static double least_listed(const json_t *position)
 {
     double least = 0;
-    for (size_t i = 0; i < json_array_size(position); i += 2)
+    for (size_t i = 2; i < json_array_size(position); i += 2)
         least = fmin(least, logprob_at(position, i));
     return least;
 }

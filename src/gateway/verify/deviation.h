@@ -35,3 +35,7 @@ struct deviation {
 
 /* All zero for an empty list. */
 struct deviation deviation_of(const struct error_list *list);
+
+/* The default tolerance, in nats, for a model of this sensitivity (recording.h). In a trained model a small
+ * disturbance dies away. In one of random weights it does not, so one flip moves all that follows it. */
+double tolerance_for(double sensitivity);

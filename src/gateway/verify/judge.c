@@ -64,7 +64,6 @@ static bool check_prompt_length(json_int_t recorded, json_int_t judged, struct e
                (long long)judged, (long long)recorded);
 }
 
-/* A recording names tokens in one way, so one from a server that gave no ids suits only its like. */
 static bool compare_scores(struct hearing *h, const json_t *recorded, const json_t *judged, struct error *err)
 {
     const size_t count = json_array_size(recorded);
@@ -263,6 +262,8 @@ static json_t *sum_up(const struct subject *s, const json_t *recording, const js
 
 json_t *judge_server(struct subject *s, const json_t *recording, double tolerance, struct error *err)
 {
+    if (tolerance < 0)
+        tolerance = tolerance_for(json_number_value(json_member(recording, "sensitivity")));
     const json_t *probes = json_member(recording, "probes");
     json_t *results = json_array();
     struct error fault = {0};

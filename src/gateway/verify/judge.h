@@ -4,8 +4,7 @@
 
 #include "gateway/verify/subject.h"
 
-#define DEFAULT_TOLERANCE 0.1 /* in nats; docs/verify.md has the measurements behind it */
-
 /* Returns a new report, as `cairn verify --json` prints it, whether the server passes or not. Fails only if
- * there is no verdict, because the server wants another key or stays busy. */
+ * there is no verdict, because the server wants another key or stays busy. A negative `tolerance` stands for
+ * the default that suits the recording. */
 json_t *judge_server(struct subject *s, const json_t *recording, double tolerance, struct error *err);

@@ -10,6 +10,7 @@
 enum {
     REPLY_TOKENS = 32,
     MAX_REPLY_TOKENS = 4096,
+    CAPTION_TOKENS = 12,
     CALL_TOKENS = 256, /* a whole call, even where a token is one byte */
     N_REPLY_ALTERNATIVES = 10,
     N_PROMPT_ALTERNATIVES = 4,
@@ -201,13 +202,16 @@ static void add_image(json_t *probes)
     static const char *const questions[] = {
         "Describe this picture.",     "Which shapes are there, from left to right?",
         "What colour is the circle?", "Read the number in the picture.",
-        "What is behind the shapes?", "How many shapes do you see? Name their colours."};
+        "What is behind the shapes?", "How many shapes do you see? Name their colours.",
+        "Is this a photograph?",      "Give it a title.",
+        "Where is the triangle?",     "What pattern does the floor have?",
+        "Which shape is blue?",       "图里有什么？"};
     struct buffer url = {0};
     material_add_picture_url(&url);
     for (size_t i = 0; i < COUNT_OF(questions); i++) {
         json_t *body = chat(json_pack("[{s:s, s:{s:o}}, {s:s, s:s}]", "type", "image_url", "image_url", "url",
                                       json_text(&url), "type", "text", "text", questions[i]));
-        add(probes, "image", body, REPLY_TOKENS / 2);
+        add(probes, "image", body, CAPTION_TOKENS);
     }
     buffer_free(&url);
 }

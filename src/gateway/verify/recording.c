@@ -6,6 +6,7 @@
 #include "base/json_repaired.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "gateway/verify/deviation.h"
 #include "gateway/verify/probes.h"
 #include "gateway/verify/transcript.h"
 
@@ -87,10 +88,52 @@ static bool has_steps(const json_t *probes)
     return false;
 }
 
+/* Adds nothing unless the step scored a short text. */
+static bool disturb(struct error_list *errors, struct subject *s, const json_t *step, struct error *err)
+{
+    enum { PLACE = 4, MIN_TOKENS = 64, MAX_TOKENS = 1024 };
+    const json_t *reply = json_member(step, "reply"), *before = json_member(reply, "positions");
+    const size_t count = json_array_size(before);
+    json_t *request = json_member(step, "request");
+    const bool is_short_text = asking_of(request) == ASKING_SCORES &&
+                               json_is_string(json_member(request, "prompt")) && count >= MIN_TOKENS &&
+                               count <= MAX_TOKENS;
+    json_t *ids = is_short_text ? scored_ids(reply) : NULL;
+    if (!ids)
+        return true;
+    json_array_insert(ids, PLACE, json_array_get(ids, PLACE + 1));
+    json_array_remove(ids, PLACE + 2);
+    request = json_copy(request);
+    json_object_set_new(request, "prompt", ids);
+    const struct salt salt = salt_draw();
+    json_t *disturbed = subject_ask(s, request, &salt, err);
+    const json_t *after = json_member(disturbed, "positions");
+    for (size_t i = count - count / 4; i < count && json_array_size(after) == count; i++)
+        error_list_add(errors, position_error(json_array_get(before, i), json_array_get(after, i)));
+    const bool ok = disturbed != NULL;
+    json_decref(disturbed);
+    json_decref(request);
+    return ok;
+}
+
+static bool measure_sensitivity(struct subject *s, const json_t *probes, double *sensitivity,
+                                struct error *err)
+{
+    struct error_list errors = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(probes); i++)
+        ok = disturb(&errors, s, json_array_get(json_member(json_array_get(probes, i), "steps"), 0), err);
+    *sensitivity = deviation_of(&errors).median;
+    error_list_free(&errors);
+    return ok;
+}
+
 json_t *recording_make(struct subject *s, int long_tokens, json_t *own_probes, struct error *err)
 {
     json_t *built_in = probes_built_in(s, long_tokens, err), *probes = json_array();
+    double sensitivity = 0;
     bool ok = built_in && record_probes(probes, s, built_in, true, err) &&
+              measure_sensitivity(s, probes, &sensitivity, err) &&
               record_probes(probes, s, own_probes, false, err);
     json_decref(built_in);
     if (ok && !has_steps(probes))
@@ -105,9 +148,9 @@ json_t *recording_make(struct subject *s, int long_tokens, json_t *own_probes, s
     const time_t now = time(NULL);
     struct tm parts;
     strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &parts));
-    return json_pack("{s:s, s:i, s:s, s:s, s:o?, s:o}", "format", FORMAT, "version", RECORDING_VERSION,
+    return json_pack("{s:s, s:i, s:s, s:s, s:o?, s:f, s:o}", "format", FORMAT, "version", RECORDING_VERSION,
                      "recorded_by", "cairn " CAIRN_VERSION, "recorded_at", date, "model",
-                     s->model ? json_repaired(s->model) : NULL, "probes", probes);
+                     s->model ? json_repaired(s->model) : NULL, "sensitivity", sensitivity, "probes", probes);
 }
 
 bool recording_write(const json_t *recording, const char *path, struct error *err)
@@ -151,6 +194,7 @@ static bool check_content(const json_t *recording, struct error *err)
     json_field_require(&f, "version");
     json_field_int(&f, "version", 0, 1, RECORDING_VERSION);
     json_field_string(&f, "model", NULL);
+    json_field_number(&f, "sensitivity", 0, 0, 100);
     const json_t *probes = json_field_array(&f, "probes");
     for (size_t i = 0; i < json_array_size(probes); i++) {
         const struct json_fields probe = json_field_item(&f, "probes", i);

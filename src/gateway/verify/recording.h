@@ -1,4 +1,7 @@
-/* A recording: probes, with a trusted server's replies. It is the JSON that docs/verify.md describes. */
+/* A recording: probes, with a trusted server's replies. It is the JSON that docs/verify.md describes.
+ *
+ * It also holds the model's sensitivity: the median error in the last quarter of the short texts, once two
+ * of their first tokens have changed places. */
 #pragma once
 
 #include "gateway/verify/subject.h"

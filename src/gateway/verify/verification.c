@@ -78,7 +78,7 @@ struct verification *verification_start(const struct verification_options *optio
     v->url = xstrdup(options->url);
     v->api_key = options->api_key ? xstrdup(options->api_key) : NULL;
     v->recording = xstrdup(options->recording);
-    v->tolerance = options->tolerance > 0 ? options->tolerance : DEFAULT_TOLERANCE;
+    v->tolerance = options->tolerance > 0 ? options->tolerance : -1;
     v->timeout_s = options->timeout_s;
     v->done = done;
     v->n_holders = 2;
