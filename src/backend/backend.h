@@ -34,6 +34,17 @@ struct ceilings {
     double bytes_per_s, operations_per_s[ARITHMETICS];
 };
 
+/* How a device goes about an operator, as far as that changes its time. */
+struct op_manner {
+    int n_launches;         /* kernels, about */
+    bool runs_every_expert; /* on every row, and not just on those that chose it */
+    enum expert_exchange {
+        EXCHANGE_VISITS,     /* a row goes once to each other data group that has an expert for it */
+        EXCHANGE_GATHERED,   /* all rows go to all data groups */
+        EXCHANGE_DISPATCHED, /* each rank sends its share of the rows to their experts, in 16 bits */
+    } exchange;
+};
+
 struct fabric;
 struct tracer;
 
@@ -57,6 +68,10 @@ struct device {
     void (*release)(struct device *d); /* optional */
     /* Only if it can stream weights: the least memory in which it can take a part of this one. */
     size_t (*piece_bytes)(const struct device *d, const struct weight_source *source);
+    /* Optional: what its library of collectives takes of its own memory, on a rank. */
+    uint64_t (*collective_bytes)(const struct device *d, const struct place *place);
+    /* Optional: without it an operator is one launch, and rows visit their experts. */
+    struct op_manner (*manner)(const struct device *d, enum op_kind kind, const void *op);
 };
 
 /* The type that the options choose for a cache, or else `automatic`. */

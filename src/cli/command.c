@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -103,6 +104,18 @@ void arguments_free(struct arguments *args)
 const char *flag_text(const struct arguments *args, const char *name)
 {
     return json_string_value(json_object_get(args->flags, name));
+}
+
+bool refuse_result(const char *path, const char *what, struct error *err)
+{
+    return error_set(err, ERR_IO, "cannot write the %s to %s: %s", what, path, strerror(errno));
+}
+
+bool write_result(const char *path, const struct buffer *content, const char *what, struct error *err)
+{
+    FILE *file = fopen(path, "we");
+    const bool is_written = file && fwrite(content->data, 1, content->length, file) == content->length;
+    return (file && fclose(file) == 0 && is_written) || refuse_result(path, what, err);
 }
 
 void print_json(json_t *result)

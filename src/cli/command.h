@@ -31,7 +31,7 @@ struct command {
 };
 
 extern const struct command serve_command, run_command, pull_command, tokenize_command, score_command,
-    bench_command, profile_command, doctor_command, verify_command;
+    bench_command, profile_command, plan_command, doctor_command, verify_command;
 
 /* Parses what follows the command's name. After any outcome, the caller calls arguments_free. */
 bool arguments_parse(const struct command *command, int argc, char **argv, struct arguments *args,
@@ -40,6 +40,10 @@ void arguments_free(struct arguments *args);
 
 /* The flag's value, "" for a switch that was given, or NULL. The last mention counts. */
 const char *flag_text(const struct arguments *args, const char *name);
+
+/* Writes a file that a flag asks for. `what` names it in the message. */
+bool write_result(const char *path, const struct buffer *content, const char *what, struct error *err);
+bool refuse_result(const char *path, const char *what, struct error *err); /* with errno's reason */
 
 /* Prints a result on one line of standard output, and releases it. */
 void print_json(json_t *result);

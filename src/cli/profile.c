@@ -88,11 +88,6 @@ static void print_report(const json_t *report)
     putchar('\n');
 }
 
-static bool refuse_path(const char *path, struct error *err)
-{
-    return error_set(err, ERR_IO, "cannot write the trace to %s: %s", path, strerror(errno));
-}
-
 /* Before the run, which may be long; and without harm to a file that is there. */
 static bool check_path(const char *path, struct error *err)
 {
@@ -105,7 +100,7 @@ static bool check_path(const char *path, struct error *err)
             return true;
     }
     if (made < 0)
-        return refuse_path(path, err);
+        return refuse_result(path, "trace", err);
     close(made);
     unlink(path);
     return true;
@@ -115,11 +110,17 @@ static bool write_trace(const char *path, const struct profile *p, struct error 
 {
     struct buffer json = {0};
     traces_write(&json, p->traces, PHASES);
-    FILE *file = fopen(path, "we");
-    const bool is_written = file && fwrite(json.data, 1, json.length, file) == json.length;
-    const bool ok = (file && fclose(file) == 0 && is_written) || refuse_path(path, err);
+    const bool ok = write_result(path, &json, "trace", err);
     buffer_free(&json);
     return ok;
+}
+
+static int count_threads(const struct benchmark *b, const struct layout *layout)
+{
+    int n_threads = 0;
+    for (int rank = 0; rank < layout_ranks(layout); rank++)
+        n_threads += b->reports[rank].n_threads;
+    return n_threads;
 }
 
 static bool profile(const struct arguments *args, struct error *err)
@@ -132,6 +133,7 @@ static bool profile(const struct arguments *args, struct error *err)
     if (s) {
         json_t *report = profile_summarise(b.profile, layout_ranks(&s->budget.layout), s->model->n_layers);
         json_object_set_new(report, "kernels", json_string_nocheck(s->device->kernels));
+        json_object_set_new(report, "threads", json_integer(count_threads(&b, &s->budget.layout)));
         if (args->json)
             print_json(json_incref(report));
         else

@@ -14,7 +14,7 @@
 #include "server/server.h"
 #include "server/statistics.h"
 
-enum { DEFAULT_PORT = 8080, DEFAULT_BODY_BYTES = 128 << 20, DEFAULT_FETCH_BYTES = 64 << 20, DAY_S = 86400 };
+enum { DEFAULT_PORT = 8080, DEFAULT_FETCH_BYTES = 64 << 20, DAY_S = 86400 };
 
 static const struct flag serve_flags[] = {
     {"host", "ADDRESS", "where to listen (default: 127.0.0.1)"},

@@ -3,7 +3,7 @@
 
 #include "engine/job.h"
 #include "engine/profile/trace_job.h"
-#include "plan/budget.h"
+#include "plan/allotment.h"
 
 struct engine_options {
     int max_waiting;       /* jobs, beyond those that can run at once */

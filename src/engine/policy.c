@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "plan/budget.h"
 
 enum {
     LEAST_PROMPT_ROWS = 16, /* fewer would cost as much, since the weights are read once either way */
@@ -20,8 +21,6 @@ enum {
 static const double DEEP_STEP_S = 1; /* for which a new request, or a cancellation, may wait */
 
 enum {
-    STEPS_PER_STAGE = 2,   /* of a short prompt: more would fill the pipeline better, */
-    LEAST_MICRO_ROWS = 64, /* but each reads the weights again */
     CROWDING_TOKENS =
         64, /* the cost of being one sequence fuller than the emptiest group; it grows as the square */
     WAITING_TOKENS = 1024, /* the cost of waiting for a seat, at first */
@@ -191,7 +190,7 @@ struct step_room policy_micro_batch(int step_rows, int n_stages, int n_decoding,
 {
     if (n_stages == 1)
         return (struct step_room){step_rows, step_rows, .n_prompt_rows = step_rows};
-    const int n_prompt_rows = MAX(LEAST_MICRO_ROWS, CEIL_DIV(n_prompt_tokens, STEPS_PER_STAGE * n_stages));
+    const int n_prompt_rows = micro_batch_rows(n_stages, n_prompt_tokens);
     return (struct step_room){step_rows, CEIL_DIV(n_decoding, n_stages), .n_prompt_rows = n_prompt_rows};
 }
 

@@ -12,6 +12,7 @@ struct limits {
     const char *counted; /* what there are only so many of */
     int n_layers, n_experts, expert_width;
     int n_ranks; /* that are given; or 0 */
+    const char *ranks_noun;
 };
 
 static void limit_by_cut(struct limits *l, struct cut cut, int length, int least_granule)
@@ -32,9 +33,10 @@ static void limit_by_cut(struct limits *l, struct cut cut, int length, int least
     }
 }
 
-static struct limits limits_of(const struct model *m, int n_ranks)
+static struct limits limits_of(const struct model *m, int n_ranks, const char *ranks_noun)
 {
-    struct limits l = {.most_tp = INT32_MAX, .n_layers = m->n_layers, .n_ranks = n_ranks};
+    struct limits l = {
+        .most_tp = INT32_MAX, .n_layers = m->n_layers, .n_ranks = n_ranks, .ranks_noun = ranks_noun};
     for (const struct weight_entry *e = m->weights.entries; e < m->weights.entries + m->weights.count; e++) {
         limit_by_cut(&l, e->spec.outputs, e->spec.n_outputs, 1);
         limit_by_cut(&l, e->spec.inputs, e->spec.n_inputs, e->shape.type == DTYPE_U8 ? MXFP4_RUN : 1);
@@ -66,7 +68,7 @@ static const char *find_fault(const struct limits *l, const struct layout *y, in
          "the experts are too few and too narrow to share among the", stage_ranks, "ranks of a stage"},
         {layout_ranks(y) > MAX_RANKS, "a replica has at most", MAX_RANKS, "ranks"},
         {l->n_ranks && layout_ranks(y) != l->n_ranks, "--tp times --pp times --dp must come to the",
-         l->n_ranks, "ranks that mpirun started"},
+         l->n_ranks, l->ranks_noun},
     };
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         if (faults[i].holds) {
@@ -139,14 +141,15 @@ static struct suggestions nearest_layouts(const struct limits *l, const struct l
     return s;
 }
 
-static bool check_layout(const struct model *m, const struct layout *layout, int n_ranks, struct error *err)
+bool model_check_layout(const struct model *m, const struct layout *layout, int n_ranks,
+                        const char *ranks_noun, struct error *err)
 {
-    const struct limits limits = limits_of(m, n_ranks);
+    const struct limits limits = limits_of(m, n_ranks, ranks_noun);
     int number;
     const char *noun;
     const char *fault = find_fault(&limits, layout, &number, &noun);
-    if (!fault)
-        return true;
+    if (!fault || !err)
+        return !fault;
     const struct suggestions near = nearest_layouts(&limits, layout);
     struct buffer list = {0};
     for (int i = 0; i < near.count; i++)
@@ -202,7 +205,7 @@ static void balance_stages(const struct model *m, struct layout *layout)
 
 bool model_divide(struct model *m, const struct layout *layout, int n_ranks, struct error *err)
 {
-    if (!check_layout(m, layout, n_ranks, err))
+    if (!model_check_layout(m, layout, n_ranks, "ranks that mpirun started", err))
         return false;
     int n_given = 0;
     for (int stage = 0; stage < layout->pp; stage++)

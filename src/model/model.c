@@ -165,7 +165,7 @@ static uint64_t json_checksum(const json_t *json)
 
 struct model *model_open(const char *folder, struct model_options options, struct error *err)
 {
-    char *path = xasprintf("%s/config.json", folder);
+    char *path = xasprintf("%s/%s", folder, options.config_name ? options.config_name : "config.json");
     json_t *json = json_read_object(path, err);
     struct model *m = json ? from_config(json, options.with_images, err) : NULL;
     if (json && !m)
@@ -184,6 +184,7 @@ struct model *model_open(const char *folder, struct model_options options, struc
     if (m->vision && m->checkpoint && !checkpoint_find(m->checkpoint, m->tower->first_tensor))
         drop_vision(m, "this checkpoint lacks the weights of the vision tower");
     m->weights.owner = OWNER_TOWER;
+    m->weights.part = PART_VISION;
     if (m->vision)
         m->tower->describe(m->vision, &m->weights);
     if (weights_check(&m->weights, err) && model_divide(m, &ONE_RANK, 0, err))

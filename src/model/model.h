@@ -41,7 +41,8 @@ struct residual_site {
 struct model_options {
     bool random_weights; /* nothing but config.json is read */
     bool with_images;
-    bool quantized; /* so a tied head cannot share the embedding's values */
+    bool quantized;          /* so a tied head cannot share the embedding's values */
+    const char *config_name; /* optional: a file of the folder to read in place of config.json */
 };
 
 struct model {
@@ -50,7 +51,8 @@ struct model {
     const struct family *family;
     const struct tower *tower; /* optional */
     int vocab_size, width, n_layers, context_tokens;
-    int block_layers; /* between two bankings of the residual stream; 0 for an ordinary stream */
+    int block_layers;     /* between two bankings of the residual stream; 0 for an ordinary stream */
+    int n_chosen_experts; /* by each token, in a layer that has them */
     float eps;
     bool tied;
     struct id_list stop_ids;
@@ -82,6 +84,10 @@ void model_close(struct model *m);
 /* Checks a layout, and shares out the layers unless it does. `n_ranks` is the number that it must have, or 0.
  * A refusal names the nearest layouts that work. The model then has the place of rank 0. */
 bool model_divide(struct model *m, const struct layout *layout, int n_ranks, struct error *err);
+
+/* The checks of model_divide. `ranks_noun` follows `n_ranks` in a refusal, and `err` may be NULL. */
+bool model_check_layout(const struct model *m, const struct layout *layout, int n_ranks,
+                        const char *ranks_noun, struct error *err);
 
 /* Returns the bytes that this rank reads of the checkpoint. */
 uint64_t model_take_place(struct model *m, int rank);

@@ -7,6 +7,7 @@
 
 static void describe_site(struct model *m, struct residual_site *site, const char *norm, const char *mix)
 {
+    m->weights.part = PART_NORMS;
     weights_add_gain(&m->weights, &site->gain, norm, m->width);
     if (!m->block_layers)
         return;
@@ -35,10 +36,12 @@ void stack_describe(struct model *m, bool own_head)
     t->owner = OWNER_LAST_STAGE;
     describe_site(m, &m->output, "norm", "output_attn_res");
     t->owner = own_head ? OWNER_FIRST_STAGE : OWNER_BOTH_ENDS;
+    t->part = PART_EMBEDDING;
     weights_add(t, (struct weight_spec){&m->embedding, "embed_tokens.weight", m->vocab_size, m->width,
                                         WEIGHT_TABLE, .outputs = BY_CHANNELS});
     weights_scope(t, "%s", m->tied ? m->stack_scope : m->head_scope);
     t->owner = OWNER_LAST_STAGE;
+    t->part = PART_HEAD;
     if (own_head)
         weights_add(t,
                     (struct weight_spec){&m->head, m->tied ? "embed_tokens.weight" : "lm_head.weight",

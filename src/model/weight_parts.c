@@ -46,8 +46,10 @@ uint64_t weights_load_bytes(const struct weight_table *t)
 {
     uint64_t size_bytes = 0;
     for (const struct weight_entry *e = t->entries; e < t->entries + t->count; e++) {
+        if (!e->held.matrices.n || e->is_streamed)
+            continue;
         const struct weight shape = weight_entry_source(e).shape;
-        size_bytes += e->is_streamed ? 0 : weight_source_bytes(&shape);
+        size_bytes += weight_source_bytes(&shape);
     }
     return size_bytes;
 }
@@ -67,10 +69,13 @@ bool weights_load(struct weight_table *t, struct backend *backend, struct error 
     bool ok = true;
     t->read_bytes = 0;
     for (struct weight_entry *e = t->entries; ok && e < t->entries + t->count; e++) {
+        *e->spec.handle = NULL;
+        if (!e->held.matrices.n)
+            continue;
         const struct weight_source source = weight_entry_source(e);
-        *e->spec.handle = source.shape.count ? backend_add_weight(backend, &source, err) : NULL;
-        ok = *e->spec.handle || !source.shape.count;
-        progress_update(&progress, t->read_bytes);
+        ok = (*e->spec.handle = backend_add_weight(backend, &source, err)) != NULL;
+        if (t->read_bytes) /* a back end that only counts reads nothing, and has no time for clocks */
+            progress_update(&progress, t->read_bytes);
     }
     progress_end(&progress);
     return ok;

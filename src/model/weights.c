@@ -27,8 +27,8 @@ void weights_add(struct weight_table *t, struct weight_spec spec)
         MAX(1, spec.n_experts + spec.n_heads), spec.n_outputs, spec.n_inputs, type, spec.use,
         .is_experts = spec.n_experts > 0};
     t->entries = xgrow(t->entries, &t->capacity, t->count + 1, sizeof *t->entries);
-    t->entries[t->count] =
-        (struct weight_entry){.spec = spec, .shape = shape, .owner = t->owner, .table = t, .seed = t->count};
+    t->entries[t->count] = (struct weight_entry){
+        .spec = spec, .shape = shape, .owner = t->owner, .part = t->part, .table = t, .seed = t->count};
     t->count++;
 }
 

@@ -29,6 +29,10 @@ struct weight_spec {
     struct cut outputs, inputs;
     bool is_addend; /* of a sum over the tensor group, so only its first rank has it */
 
+    /* For counting a checkpoint's bytes without it. */
+    bool is_published_in_f32; /* whatever the config's type */
+    int n_padding;            /* values that are published beyond those used */
+
     /* One matrix for each expert, in tensors called NAME.EXPERT.OTHER. Their inner width must be cut. */
     int n_experts;
 
@@ -39,6 +43,23 @@ struct weight_spec {
 
 /* Which stages have a weight: that of a layer, from 0 up, or else these. */
 enum weight_owner { OWNER_FIRST_STAGE = -1, OWNER_LAST_STAGE = -2, OWNER_BOTH_ENDS = -3, OWNER_TOWER = -4 };
+
+/* What a weight is for. Only reports tell these apart. */
+enum model_part {
+    PART_EXPERTS,
+    PART_KDA,
+    PART_SHARED_EXPERTS,
+    PART_ATTENTION,
+    PART_LATENT,
+    PART_EMBEDDING,
+    PART_HEAD,
+    PART_DENSE,
+    PART_ROUTERS,
+    PART_INDEXERS,
+    PART_NORMS,
+    PART_VISION,
+    MODEL_PARTS
+};
 
 /* A rank's part of a weight. It has no matrices if the rank has none of it. */
 struct window {
@@ -51,6 +72,7 @@ struct weight_entry {
     struct weight_spec spec; /* its names are whole, and owned */
     struct weight shape;     /* of the whole */
     int owner;
+    enum model_part part;
     uint64_t seed;
     struct window held;
     bool is_streamed; /* in the next load */
@@ -65,6 +87,7 @@ struct weight_table {
     size_t count, capacity;
     char scope[96];                      /* goes before the names that are added next */
     int owner;                           /* of those weights */
+    enum model_part part;                /* likewise */
     const struct checkpoint *checkpoint; /* NULL for random weights */
     enum dtype random_type;
     bool random_experts_are_mxfp4;

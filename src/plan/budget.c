@@ -19,7 +19,14 @@ enum {
     SNAPSHOTS_OF_ONE_CHAT = 3,
     MAX_SNAPSHOTS = 1 << 12, /* choosing one to evict looks at them all */
     MAX_PAGES = INT32_MAX / PAGE_TOKENS,
+    STEPS_PER_STAGE = 2,   /* of a short prompt: more would fill a pipeline better, */
+    LEAST_MICRO_ROWS = 64, /* but each reads the weights again */
 };
+
+int micro_batch_rows(int n_stages, int n_prompt_tokens)
+{
+    return MAX(LEAST_MICRO_ROWS, CEIL_DIV(n_prompt_tokens, STEPS_PER_STAGE * n_stages));
+}
 
 static bool allocate_part(const struct budget *b, struct cache_part *part, const struct place *place,
                           struct backend *backend, struct error *err)
@@ -43,6 +50,12 @@ static bool allocate_part(const struct budget *b, struct cache_part *part, const
 static bool has_tower(const struct model *m)
 {
     return m->vision && place_has_tower(&m->place);
+}
+
+bool budget_has_tower(const struct model *m, int rank)
+{
+    const struct place place = layout_place(&m->layout, rank);
+    return m->vision && place_has_tower(&place);
 }
 
 bool budget_allocate(const struct budget *b, struct model *m, struct backend *backend,
@@ -135,9 +148,10 @@ static enum weight_class class_of(const struct weight_entry *e)
 static struct residency mark_streamed(const struct budget *b, struct model *m, const struct device *device)
 {
     struct weight_table *t = &m->weights;
+    if (!b->streams_weights)
+        return (struct residency){0};
     struct weight_item *items = xcalloc(t->count, sizeof *items);
-    struct residency r = {0};
-    for (size_t i = 0; b->streams_weights && i < t->count; i++) {
+    for (size_t i = 0; i < t->count; i++) {
         const struct weight_source source = weight_entry_source(&t->entries[i]);
         items[i] = (struct weight_item){class_of(&t->entries[i]),
                                         t->entries[i].owner,
@@ -146,9 +160,8 @@ static struct residency mark_streamed(const struct budget *b, struct model *m, c
                                         weight_source_bytes(&source.shape),
                                         .piece_bytes = device->piece_bytes(device, &source)};
     }
-    if (b->streams_weights)
-        r = residency_choose(items, t->count, b->weight_room_bytes[m->place.rank > 0],
-                             device->options.n_threads);
+    const struct residency r =
+        residency_choose(items, t->count, b->weight_room_bytes[m->place.rank > 0], device->options.n_threads);
     for (size_t i = 0; i < t->count; i++)
         t->entries[i].is_streamed = items[i].is_streamed;
     free(items);
@@ -184,27 +197,46 @@ static uint64_t token_read_bytes(const struct residency *r, double chosen_share)
     return r->matrices_read_bytes + (uint64_t)((double)r->experts_read_bytes * missed_share * chosen_share);
 }
 
+/* All its blocks have the same shapes. */
+static void count_tower(struct stream *s, const struct vision *v, const struct vision_batch *pictures)
+{
+    unsigned counted = 0;
+    for (int stage = 0; stage < vision_stages(v); stage++) {
+        const unsigned kind = 1U << vision_stage_kind(v, stage);
+        if (!(counted & kind))
+            vision_run(s, v, stage, pictures);
+        counted |= kind;
+    }
+}
+
 struct rank_needs budget_measure(const struct budget *b, struct model *m, const struct device *device)
 {
     struct backend *counter = count_backend_new(device);
     struct step_tensors tensors = {0};
     struct error cannot_fail;
     struct residency r = mark_streamed(b, m, device);
+    int *originals = layer_originals(m);
+    count_skip_repeats(counter, originals);
     weights_load(&m->weights, counter, &cannot_fail);
     budget_allocate(b, m, counter, &tensors, &cannot_fail);
     struct stream s = count_stream(counter);
     model_forward(&s, m, &tensors.batch, tensors.ids);
     scratch_release(&s, 0);
-    for (int stage = 0; has_tower(m) && stage < vision_stages(m->vision); stage++)
-        vision_run(&s, m->vision, stage, &tensors.pictures);
+    count_skip_repeats(counter, NULL);
+    if (has_tower(m))
+        count_tower(&s, m->vision, &tensors.pictures);
     if (r.sizes.n_layers)
         lend_to_experts(&r.sizes, s.peak, m, counter, &tensors);
-    const struct rank_needs needs = {s.peak, r, token_read_bytes(&r, count_chosen_share(counter)),
-                                     count_weight_bytes(counter) +
-                                         streaming_bytes(&r.sizes, device->options.n_threads),
-                                     s.peak.scratch_bytes + s.peak.workspace_bytes +
-                                         (device->memory_bytes ? input_bytes(b, m) : host_bytes(b, m))};
+    const struct rank_needs needs = {
+        s.peak,
+        r,
+        token_read_bytes(&r, count_chosen_share(counter)),
+        count_weight_bytes(counter) + streaming_bytes(&r.sizes, device->options.n_threads),
+        s.peak.scratch_bytes + s.peak.workspace_bytes +
+            (device->memory_bytes ? input_bytes(b, m) : host_bytes(b, m)),
+        device->collective_bytes ? device->collective_bytes(device, &m->place) : 0};
     backend_close(counter);
+    free(originals);
     return needs;
 }
 
@@ -310,15 +342,19 @@ static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, st
                                   struct model *m, const struct device *device, struct budget_wishes wishes)
 {
     struct survey s = {.is_roomy = true, .tower_bytes = UINT64_MAX};
-    for (int rank = layout_ranks(&b->layout) - 1; rank >= 0; rank--) {
+    const struct rank_kinds *kinds = &wishes.ledger->kinds;
+    for (int kind = kinds->count - 1; kind >= 0; kind--) {
+        const int rank = kinds->list[kind].first_rank;
         model_take_place(m, rank);
         const struct rank_needs needs = budget_measure(b, m, device);
         struct cache_room *room = &rooms[rank];
         *room = cache_costs(b, m, device);
         const uint64_t besides = wishes.reserved_bytes +
                                  (rank || device->memory_bytes ? 0 : wishes.driver_bytes) +
-                                 needs.working_bytes;
+                                 needs.working_bytes + needs.collective_bytes;
         const uint64_t fixed = besides + MIN(needs.weight_bytes, UINT64_MAX / 2);
+        wishes.ledger->rows[kind] = (struct ledger_row){needs, .fixed_bytes = fixed};
+        memcpy(wishes.ledger->rows[kind].costs, room->costs, sizeof room->costs);
         const uint64_t least = fixed + room->costs[COST_SEQUENCE] + LEAST_PAGES * room->costs[COST_PAGE] +
                                (has_tower(m) ? pictures_least_bytes(m->vision, device) : 0);
         room->spare_bytes = wishes.memory_bytes - fixed;
@@ -342,6 +378,12 @@ static struct survey survey_ranks(struct budget *b, struct cache_room *rooms, st
             s.fullest_rank = rank;
             b->fullest = needs;
         }
+    }
+    for (int rank = 0; rank < layout_ranks(&b->layout); rank++) {
+        const int first = kinds->list[kinds->of_rank[rank]].first_rank;
+        rooms[rank] = rooms[first];
+        if (shared)
+            shared[rank] = shared[first];
     }
     return s;
 }
@@ -367,11 +409,9 @@ static void set_pictures_aside(struct budget *b, struct cache_room *rooms, const
                                struct budget_wishes wishes)
 {
     pictures_divide(b, m->vision, device, further_bytes, wishes);
-    for (int rank = 0; rank < layout_ranks(&b->layout); rank++) {
-        const struct place place = layout_place(&b->layout, rank);
-        if (place_has_tower(&place))
+    for (int rank = 0; rank < layout_ranks(&b->layout); rank++)
+        if (budget_has_tower(m, rank))
             rooms[rank].spare_bytes -= b->picture_bytes;
-    }
 }
 
 static struct survey choose_step(struct budget *b, struct cache_room *rooms, struct model *m,
@@ -382,6 +422,8 @@ static struct survey choose_step(struct budget *b, struct cache_room *rooms, str
         const struct survey s = survey_ranks(b, rooms, NULL, m, device, *wishes);
         if (s.is_roomy || wishes->step_tokens <= MIN_STEP_TOKENS)
             return s;
+        if (b->fullest.weight_bytes > wishes->memory_bytes) /* then no size will do */
+            wishes->step_tokens = MIN_STEP_TOKENS;
     }
 }
 
@@ -437,6 +479,12 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
     out->disk_batch_bytes = wishes.uses_disk ? out->transfer_bytes : 0;
     out->handover_bytes = wishes.hands_over ? 2 * out->transfer_bytes : 0;
 
+    struct rank_ledger own_ledger = {0};
+    struct rank_ledger *ledger = wishes.ledger = wishes.ledger ? wishes.ledger : &own_ledger;
+    if (!ledger->rows) {
+        ledger->kinds = rank_kinds_of(m);
+        ledger->rows = xcalloc((size_t)ledger->kinds.count, sizeof *ledger->rows);
+    }
     struct cache_room *rooms = xcalloc((size_t)layout_ranks(&m->layout), sizeof *rooms);
     struct shared_room *shared = xcalloc((size_t)layout_ranks(&m->layout), sizeof *shared);
     const struct survey s = wishes.streams_weights
@@ -451,5 +499,13 @@ bool budget_plan(struct budget *out, struct model *m, const struct device *devic
         make_room_for_weights(out, rooms, shared, m, device, wishes);
     free(shared);
     free(rooms);
+    ledger_free(&own_ledger);
     return fits;
+}
+
+void ledger_free(struct rank_ledger *l)
+{
+    rank_kinds_free(&l->kinds);
+    free(l->rows);
+    l->rows = NULL;
 }

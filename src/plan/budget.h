@@ -9,6 +9,7 @@
 
 #include "backend/backend.h"
 #include "model/model.h"
+#include "plan/likeness.h"
 #include "plan/residency.h"
 
 /* The most that one step may hold. */
@@ -34,6 +35,8 @@ struct draft_options {
     bool always;  /* even where they are not expected to pay */
 };
 
+struct rank_ledger;
+
 struct budget_wishes {
     uint64_t memory_bytes;   /* for everything, on each rank */
     uint64_t reserved_bytes; /* of that, on each, for what is not the model's */
@@ -53,6 +56,8 @@ struct budget_wishes {
     bool streams_weights;
     bool needs_context; /* then, before memory goes to weights: `context_tokens` is no mere default */
     bool needs_step;    /* likewise for `step_tokens` */
+
+    struct rank_ledger *ledger; /* optional: receives the ranks' needs, even if they do not fit */
 };
 
 /* The most that the engine's own records take, for each page. */
@@ -65,6 +70,7 @@ struct rank_needs {
     uint64_t token_read_bytes;  /* and so is what a token can be expected to read */
     uint64_t weight_bytes;      /* in memory, with all that streaming takes */
     uint64_t working_bytes;     /* the stream's, the steps' inputs and logits, and transfers */
+    uint64_t collective_bytes;  /* that the device's library takes */
 };
 
 struct budget {
@@ -100,6 +106,9 @@ static inline struct step_limits budget_step_room(const struct budget *b)
     return room;
 }
 
+/* The rows of prompts that one step of a pipeline takes, when so many tokens are due. */
+int micro_batch_rows(int n_stages, int n_prompt_tokens);
+
 /* Lowers the wishes as far as it must. Fails if not even one short sequence fits. This loads the model's
  * handles, so it must come before the real loading. */
 bool budget_plan(struct budget *out, struct model *m, const struct device *device,
@@ -119,6 +128,19 @@ struct cache_room {
     uint64_t spare_bytes, costs[CACHE_THINGS];
 };
 
+/* Ranks that have the same shapes have the same needs, and one row. The first is rank 0's alone. It starts as
+ * `{0}`, and serves one layout. */
+struct rank_ledger {
+    struct rank_kinds kinds;
+    struct ledger_row {
+        struct rank_needs needs;
+        uint64_t costs[CACHE_THINGS];
+        uint64_t fixed_bytes; /* all but the cache and the pictures' pages */
+    } * rows;
+};
+
+void ledger_free(struct rank_ledger *l);
+
 /* The last part of planning, for a budget that has its step and its sizes, and a room for each rank. Of what
  * one short sequence leaves, further sequences get at most a quarter, snapshots a quarter of the remainder,
  * and pages the rest. */
@@ -130,6 +152,9 @@ struct step_tensors {
     struct batch batch;
     struct vision_batch pictures;
 };
+
+/* Whether a rank of the model's layout has a vision tower. */
+bool budget_has_tower(const struct model *m, int rank);
 
 /* Allocates all that a budget covers in the model's present place, besides the weights and the stream. */
 bool budget_allocate(const struct budget *b, struct model *m, struct backend *backend,

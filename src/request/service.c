@@ -12,20 +12,11 @@
 #include "request/request.h"
 
 enum {
-    DEFAULT_STEP_TOKENS = 512,
-    MAX_STEP_TOKENS = 1 << 15,
     DEFAULT_SEQUENCES = 32,
-    MAX_SEQUENCES = 1 << 10,
     DEFAULT_QUEUE = 256,
     MAX_QUEUE = 1 << 14,
     WAIT_TIMEOUTS = 10, /* a device shows no progress within a step, so it gets longer than a rank */
-    DEVICE_MARGIN_BYTES = 128 << 20, /* for its small tables, and the rounding of its blocks */
     MAX_THREADS = 1 << 10,
-    MARGIN_BYTES = 32 << 20,       /* for stacks, requests, and the rounding of huge pages */
-    RANK_PROCESS_BYTES = 32 << 20, /* for MPI, and a rank's own copy of the tables */
-    STORED_TENSOR_BYTES = 512,     /* what reading its header and its line of the index leaves in a rank */
-    LEAST_IMAGE_BYTES = 8 << 20,
-    MOST_IMAGE_BYTES = 3 << 29, /* by default: a 108-megapixel photo passes, even as a progressive JPEG */
 };
 
 static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
@@ -117,100 +108,45 @@ static void open_text(struct service *s, const char *folder)
         s->token_index = index_tokens(s);
 }
 
-/* The default share for images gives way to a model that would not fit beside it. */
-static bool plan_with_images(struct service *s, const struct service_options *o, struct budget_wishes wishes,
-                             uint64_t host_bytes, struct error *err)
+struct allotment_wishes service_wishes(const struct service_options *o, const struct media *media)
 {
-    if (!o->with_files)
-        return budget_plan(&s->budget, s->model, s->device, wishes, err);
-    const bool takes_images = s->media->takes_images;
-    const uint64_t share = MIN(host_bytes / (!takes_images            ? 64
-                                             : wishes.streams_weights ? 16
-                                                                      : 5),
-                               MOST_IMAGE_BYTES);
-    const uint64_t least = o->image_bytes ? o->image_bytes : MIN(share, LEAST_IMAGE_BYTES);
-    const uint64_t others = wishes.driver_bytes;
-    wishes.picture_patches = takes_images ? image_most_patches(&s->media->settings) : 0;
-    for (uint64_t size_bytes = o->image_bytes ? least : share;; size_bytes = MAX(size_bytes / 4, least)) {
-        wishes.driver_bytes = others + size_bytes;
-        media_set_memory(s->media, size_bytes);
-        if (budget_plan(&s->budget, s->model, s->device, wishes, err))
-            return true;
-        if (err->code != ERR_NO_ROOM || size_bytes == least)
-            return false;
-    }
-}
-
-/* So does the share for requests. Both are smaller beside streamed weights, which can use every byte. */
-static bool plan_with_requests(struct service *s, const struct service_options *o,
-                               struct budget_wishes wishes, uint64_t host_bytes, struct error *err)
-{
-    const uint64_t others = wishes.driver_bytes;
-    const uint64_t share = MAX(o->request_bytes / (wishes.streams_weights ? 2 : 1), o->least_request_bytes);
-    for (s->request_bytes = share;; s->request_bytes = MAX(s->request_bytes / 2, o->least_request_bytes)) {
-        wishes.driver_bytes = others + s->request_bytes;
-        if (plan_with_images(s, o, wishes, host_bytes, err))
-            return true;
-        if (err->code != ERR_NO_ROOM || s->request_bytes == o->least_request_bytes)
-            return false;
-    }
-}
-
-/* Weights are streamed if they do not fit, or if only that leaves room for the context that was asked for. */
-static bool plan_weights(struct service *s, const struct service_options *o, struct budget_wishes resident,
-                         uint64_t host_bytes, struct error *err)
-{
-    const bool fits = plan_with_requests(s, o, resident, host_bytes, err);
-    const bool lacks_room = fits ? s->budget.context_tokens < o->context_tokens : err->code == ERR_NO_ROOM;
-    if (!lacks_room || !s->device->piece_bytes || o->device.streaming == STREAMING_OFF)
-        return fits;
-    struct budget_wishes streamed = resident;
-    streamed.streams_weights = true;
-    if (!o->step_tokens)
-        streamed.step_tokens =
-            (int)MIN(MAX_STEP_TOKENS, (int64_t)streamed.context_tokens * streamed.n_sequences);
-    if (!fits)
-        return plan_with_requests(s, o, streamed, host_bytes, err);
-    return (plan_with_requests(s, o, streamed, host_bytes, &(struct error){0}) &&
-            s->budget.context_tokens == o->context_tokens) ||
-           plan_with_requests(s, o, resident, host_bytes, err);
+    return (struct allotment_wishes){.memory_bytes = o->memory_bytes,
+                                     .caller_bytes = o->caller_bytes + engine_own_bytes(o->engine),
+                                     .seat_bytes = o->seat_bytes,
+                                     .reads_checkpoint = !o->random_weights,
+                                     .reads_tokenizer = !o->random_weights && !o->ids_only,
+                                     .with_files = o->with_files,
+                                     .image_bytes = o->image_bytes,
+                                     .requests = o->requests,
+                                     .budget = {.context_tokens = o->context_tokens,
+                                                .step_tokens = o->step_tokens,
+                                                .n_sequences = o->n_sequences,
+                                                .keeps_prefixes = o->keeps_prefixes,
+                                                .uses_disk = o->engine.cache_dir != NULL,
+                                                .hands_over = o->engine.hands_over,
+                                                .picture_patches = o->with_files && media->takes_images
+                                                                       ? image_most_patches(&media->settings)
+                                                                       : 0,
+                                                .cache_tokens = o->cache_tokens,
+                                                .snapshot_bytes = o->snapshot_bytes,
+                                                .drafts = o->drafts}};
 }
 
 static bool plan_memory(struct service *s, const struct service_options *o, uint64_t spare, struct error *err)
 {
-    const uint64_t in_use = process_memory();
-    const bool is_alone = layout_ranks(&o->layout) == 1;
-    const bool is_hosts = s->device->memory_bytes == 0;
-    const uint64_t free_bytes = is_hosts ? spare : s->device->memory_bytes;
-    const uint64_t own_bytes = is_alone && is_hosts ? in_use : 0;
-    s->memory_bytes = o->memory_bytes ? o->memory_bytes : own_bytes + free_bytes - free_bytes / 16;
-    /* The system's page tables grow with what is mapped. */
-    const uint64_t n_tensors = s->model->checkpoint ? checkpoint_count(s->model->checkpoint) : 0;
-    const uint64_t host_margin = MARGIN_BYTES +
-                                 (is_alone ? 0 : RANK_PROCESS_BYTES + n_tensors * STORED_TENSOR_BYTES) +
-                                 s->memory_bytes / 256;
-    const int most_positions = s->device->most_positions ? s->device->most_positions : INT32_MAX;
-    const int longest = MIN(s->model->context_tokens, most_positions);
-    if (o->context_tokens > longest)
-        return error_set(err, ERR_USAGE, "--max-context is %d, but the %s context is %d tokens",
-                         o->context_tokens, longest == most_positions ? "device's longest" : "model's",
-                         longest);
-    const struct budget_wishes wishes = {.memory_bytes = s->memory_bytes,
-                                         .reserved_bytes = is_hosts ? host_margin : DEVICE_MARGIN_BYTES,
-                                         .driver_bytes =
-                                             in_use + o->caller_bytes + engine_own_bytes(o->engine),
-                                         .context_tokens = o->context_tokens ? o->context_tokens : longest,
-                                         .step_tokens = o->step_tokens ? o->step_tokens : DEFAULT_STEP_TOKENS,
-                                         .n_sequences = o->n_sequences,
-                                         .keeps_prefixes = o->keeps_prefixes,
-                                         .uses_disk = o->engine.cache_dir != NULL,
-                                         .hands_over = o->engine.hands_over,
-                                         .cache_tokens = o->cache_tokens,
-                                         .snapshot_bytes = o->snapshot_bytes,
-                                         .drafts = o->drafts,
-                                         .needs_context = o->context_tokens > 0,
-                                         .needs_step = o->step_tokens > 0};
-    return plan_weights(s, o, wishes, is_hosts ? s->memory_bytes : spare, err);
+    struct allotment_wishes wishes = service_wishes(o, s->media);
+    struct allotment a;
+    wishes.spare_bytes = spare;
+    wishes.process_bytes = process_memory();
+    wishes.driver_is_rank = device_ranks_given() > 1;
+    if (!allot(&a, s->model, s->device, &wishes, err))
+        return false;
+    s->budget = a.budget;
+    s->memory_bytes = a.memory_bytes;
+    s->request_bytes = a.request_bytes;
+    if (o->with_files)
+        media_set_memory(s->media, a.image_bytes);
+    return true;
 }
 
 /* Ranks may differ in their threads, so the plan is for the most. */

@@ -26,8 +26,8 @@ struct service_options {
     int cache_tokens;        /* in all pages together; 0 leaves it to the budget */
     uint64_t snapshot_bytes; /* likewise */
     uint64_t caller_bytes;   /* of the memory, kept for the caller's own use */
-    /* So is this, which is lowered as far as the second for a model that would not fit beside it. */
-    uint64_t request_bytes, least_request_bytes;
+    uint64_t seat_bytes;     /* likewise, for each sequence of each data group */
+    struct request_wish requests;
     struct draft_options drafts;
     struct engine_options engine;
 };
@@ -72,6 +72,9 @@ struct service {
     struct engine_options engine_options;
     struct engine *engine; /* once started */
 };
+
+/* All but what they say of the host, which is left zero. */
+struct allotment_wishes service_wishes(const struct service_options *options, const struct media *media);
 
 /* What each rank could have of its host. */
 uint64_t service_spare_memory(const struct service_options *options);

@@ -16,8 +16,6 @@
 #include "server/tracing.h"
 
 enum {
-    MEMORY_SHARE = 8, /* by default, requests get one part in so many */
-    LEAST_REQUEST_BYTES = 16 << 20,
     USUAL_REQUEST_BYTES = 256 << 20,
     MAPPED_BLOCK_BYTES = 256 << 10, /* larger blocks go back to the system when they are freed */
 };
@@ -30,8 +28,6 @@ struct loader {
     struct server *server;
     const char *model;
     struct service_options options;
-    enum handover_role role;
-    uint64_t request_bytes, least_request_bytes;
     pthread_t thread;
     struct alarm *done;
     bool is_running;
@@ -39,34 +35,30 @@ struct loader {
     struct error err;
 };
 
-/* Enough for the largest body and as many usual ones as are likely, if the memory is there. */
-static uint64_t request_memory(const struct server_options *o)
+struct service_options server_service_options(const struct server_options *o)
 {
-    if (o->request_bytes)
-        return o->request_bytes;
-    const bool is_limited = o->service.memory_bytes && o->service.device.kind == DEVICE_CPU;
-    const uint64_t memory = is_limited ? o->service.memory_bytes : service_spare_memory(&o->service);
-    const uint64_t wanted = footprint_of_text(o->http.max_body_bytes) / 4 * 5;
-    return MAX(LEAST_REQUEST_BYTES, MIN(MAX(wanted, USUAL_REQUEST_BYTES), memory / MEMORY_SHARE));
+    /* Enough for the largest body and as many usual ones as are likely. */
+    const uint64_t wanted_bytes = footprint_of_text(o->http.max_body_bytes) / 4 * 5;
+    struct service_options s = o->service;
+    s.engine.hands_over = o->handover.role != HANDOVER_NONE;
+    s.caller_bytes = STORE_BYTES;
+    s.seat_bytes = o->handover.role == HANDOVER_DECODE ? PICKUP_BYTES : 0;
+    s.requests = (struct request_wish){o->request_bytes, MAX(wanted_bytes, USUAL_REQUEST_BYTES)};
+    return s;
 }
 
-/* The default share for requests gives way to a model that would not fit beside it. */
-static struct service *open_service(struct loader *l)
+/* Until the model has been planned. */
+static uint64_t request_memory(const struct server_options *o)
 {
-    const uint64_t n_seats = (uint64_t)l->options.n_sequences * (uint64_t)l->options.layout.dp;
-    const uint64_t pickup_bytes = l->role == HANDOVER_DECODE ? n_seats * PICKUP_BYTES : 0;
-    l->options.caller_bytes = STORE_BYTES + pickup_bytes;
-    l->options.request_bytes = l->request_bytes;
-    l->options.least_request_bytes = l->least_request_bytes;
-    struct service *service = service_open(l->model, &l->options, &l->err);
-    l->request_bytes = service ? service->request_bytes : l->least_request_bytes;
-    return service;
+    const bool is_limited = o->service.memory_bytes && o->service.device.kind == DEVICE_CPU;
+    return request_share(server_service_options(o).requests,
+                         is_limited ? o->service.memory_bytes : service_spare_memory(&o->service));
 }
 
 static void *load(void *context)
 {
     struct loader *l = context;
-    l->service = open_service(l);
+    l->service = service_open(l->model, &l->options, &l->err);
     if (l->service && !service_start(l->service, &l->err)) {
         service_close(l->service);
         l->service = NULL;
@@ -175,7 +167,7 @@ static void on_loaded(void *context)
     notice_failure(s);
     if (s->phase == PHASE_FAILED)
         return;
-    s->memory.limit_bytes = l->request_bytes;
+    s->memory.limit_bytes = s->service->request_bytes;
     fetch_offer(s->service, &s->options->fetch);
     s->phase = PHASE_READY;
     log_capacity(s);
@@ -222,14 +214,10 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
     struct loader *l = xmalloc(sizeof *l);
     *l = (struct loader){.server = s,
                          .model = s->options->model,
-                         .options = s->options->service,
-                         .role = s->options->handover.role,
+                         .options = server_service_options(s->options),
                          .done = alarm_new(s->loop, on_loaded, l)};
-    l->options.engine.hands_over = l->role != HANDOVER_NONE;
     l->options.engine.on_failure = on_rank_failure;
     l->options.engine.context = s;
-    l->request_bytes = s->memory.limit_bytes;
-    l->least_request_bytes = s->options->request_bytes ? l->request_bytes : LEAST_REQUEST_BYTES;
     l->is_running = pthread_create(&l->thread, NULL, load, l) == 0;
     if (l->is_running)
         io_loop_run(s->loop);
@@ -241,9 +229,9 @@ static bool load_and_serve(struct server *s, bool *still_loading, struct error *
     const bool has_loaded = s->phase != PHASE_LOADING;
     if (!has_loaded)
         *err = l->err;
-    if (!has_loaded && err->code == ERR_NO_ROOM && l->request_bytes > LEAST_REQUEST_BYTES)
+    if (!has_loaded && err->code == ERR_NO_ROOM && s->options->request_bytes > LEAST_REQUEST_BYTES)
         error_set(err, ERR_NO_ROOM, "%s. Requests are given %s, which --request-memory can lower",
-                  l->err.message, format_bytes(l->request_bytes).text);
+                  l->err.message, format_bytes(s->options->request_bytes).text);
     alarm_free(l->done);
     free(l);
     return has_loaded;

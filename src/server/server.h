@@ -12,6 +12,8 @@
 #include "server/fetch.h"
 #include "server/handover/handover.h"
 
+enum { DEFAULT_BODY_BYTES = 128 << 20 };
+
 struct server_options {
     const char *model;      /* a folder or a hub name */
     const char *model_name; /* as clients see it */
@@ -24,6 +26,10 @@ struct server_options {
     double keep_alive_s, drain_s;
     void (*on_ready)(const char *url, const struct service *service);
 };
+
+/* Those with which it opens its service: `options->service`, and what the server itself needs of the memory.
+ */
+struct service_options server_service_options(const struct server_options *options);
 
 /* Serves until SIGTERM or SIGINT, and then drains; or until a rank fails. Some threads cannot be interrupted,
  * such as the one that loads. If any is left, *has_threads is set, and the process must end without running

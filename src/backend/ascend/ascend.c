@@ -9,6 +9,7 @@
 #include "backend/ascend/communicators.h"
 #include "backend/ascend/fused/fused.h"
 #include "backend/ascend/launch.h"
+#include "backend/ascend/packing.h"
 #include "backend/ascend/probe.h"
 #include "backend/ascend/vetting.h"
 #include "base/log.h"
@@ -68,6 +69,25 @@ static size_t workspace_bytes(const struct device *device, enum op_kind kind, co
         most_bytes = MAX(most_bytes, c.peak_bytes);
     }
     return VENDOR_WORKSPACE_BYTES + 2 * most_bytes;
+}
+
+/* The launches are the means of a decode step of K3.1 Pro, as docs/ascend.md counts them. */
+static struct op_manner manner(const struct device *device, enum op_kind kind, const void *record)
+{
+    enum { FUSED_LAUNCHES = 4, COMPOSED_LAUNCHES = 12, EXPERT_LAUNCHES = 24 };
+    const struct ascend_device *d = (const struct ascend_device *)device;
+    struct op_manner m = {d->fusions ? FUSED_LAUNCHES : COMPOSED_LAUNCHES, .exchange = EXCHANGE_GATHERED};
+    if (kind != OP_EXPERTS)
+        return m;
+    const struct experts_op *op = record;
+    const int n_pairs = op->most_rows * group_size(op->places.data) * op->experts.width;
+    if (!packing_of(op->gate, device->options, d->facts.chip, d->fusions).is_grouped) {
+        m.runs_every_expert = n_pairs >= op->gate->count;
+        m.n_launches += EXPERT_LAUNCHES * MIN(n_pairs, op->gate->count);
+    }
+    if (fused_exchange_fits(&(struct npu_call){.device = d, .fusions = d->fusions}, op))
+        m.exchange = EXCHANGE_DISPATCHED;
+    return m;
 }
 
 static struct npu_call call_on(const struct stream *s)
@@ -201,7 +221,7 @@ static struct backend *open_npu(const struct device *device, struct fabric *fabr
         npu_start(n, index);
         constants_upload(n);
         npu_wait(n);
-        communicators_open(n, fabric, place, d->fusions >> FUSE_DISPATCH & 1 && place->n_expert_ranks == 1);
+        communicators_open(n, fabric, place);
     }
     if (npu_is_live(n) && n->fusions)
         vet_fusions(n, fabric, place);
@@ -245,8 +265,39 @@ struct device *ascend_device_describe(struct device_options options, struct asce
                                 .arithmetic = arithmetic,
                                 .workspace_bytes = workspace_bytes,
                                 .open = open_npu,
-                                .release = release};
+                                .release = release,
+                                .collective_bytes = communicators_bytes,
+                                .manner = manner};
     return &d->device;
+}
+
+/* The constants have a slab to themselves, since the checks at the start take and free later ones. */
+struct ascend_blocks ascend_blocks_start(const struct device *device)
+{
+    const bool is_vetted = ((const struct ascend_device *)device)->fusions != 0;
+    return (struct ascend_blocks){SLAB_BYTES,
+                                  .slab_bytes = is_vetted ? 0 : SLAB_BYTES - sizeof(struct constants)};
+}
+
+void ascend_blocks_add(struct ascend_blocks *b, struct memory_wish wish)
+{
+    if (wish.use == MEMORY_PLAN) {
+        b->batch_bytes += wish.size_bytes;
+        const size_t room_bytes = plans_next_room(b->batch_bytes, b->room_bytes);
+        b->room_bytes = MAX(b->room_bytes, room_bytes);
+        b->size_bytes += room_bytes;
+        return;
+    }
+    const size_t size_bytes = ROUND_UP(MAX(wish.size_bytes, 1), BLOCK_ALIGNMENT);
+    if (size_bytes > MOST_SLAB_PIECE_BYTES) {
+        b->size_bytes += size_bytes;
+        return;
+    }
+    if (size_bytes > b->slab_bytes) {
+        b->size_bytes += SLAB_BYTES;
+        b->slab_bytes = SLAB_BYTES;
+    }
+    b->slab_bytes -= size_bytes;
 }
 
 struct device *ascend_device_new(struct device_options options, struct error *err)

@@ -23,6 +23,16 @@ struct device *ascend_device_new(struct device_options options, struct error *er
 /* The same for any chip, without CANN. Its back ends hold no values, and only count their launches. */
 struct device *ascend_device_describe(struct device_options options, struct ascend_facts facts);
 
+/* What a back end will have taken of its device, after some allocations in turn. */
+struct ascend_blocks {
+    uint64_t size_bytes;
+    size_t slab_bytes;              /* that are left of the block which small ones share */
+    size_t batch_bytes, room_bytes; /* of the batches' tensors, and of the lists that are made of them */
+};
+
+struct ascend_blocks ascend_blocks_start(const struct device *device);
+void ascend_blocks_add(struct ascend_blocks *b, struct memory_wish wish);
+
 const struct ascend_facts *ascend_facts(const struct device *device);
 
 /* The fusions that it would use, if they could read the type of its cache. */

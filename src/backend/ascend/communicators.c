@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/ascend/basic.h"
+#include "base/environment.h"
 
 enum { MAX_COMMUNICATORS = 5 };
 
@@ -59,19 +60,51 @@ static HcclComm join(struct npu *n, struct fabric *fabric, struct rank_group g)
     return c->handle;
 }
 
-void communicators_open(struct npu *n, struct fabric *fabric, const struct place *p, bool for_dispatch)
+/* Those that need a communicator. The last is for dispatch, if that has one. */
+struct group_list {
+    struct rank_group groups[MAX_COMMUNICATORS];
+    int count;
+    bool has_dispatch;
+};
+
+static struct group_list list_groups(const struct ascend_device *d, const struct place *p)
 {
-    n->communicators = xcalloc(1, sizeof *n->communicators);
-    const struct rank_group groups[] = {p->tensor, p->context, p->data, p->pipeline};
-    for (size_t i = 0; i < COUNT_OF(groups); i++)
-        if (groups[i].size > 1 && !find(n, groups[i]))
-            join(n, fabric, groups[i]);
+    const struct rank_group context = p->context.size < p->tensor.size ? p->context : (struct rank_group){0};
+    const struct rank_group groups[] = {p->tensor, context, p->data, p->pipeline};
     const int size = p->tensor.size * p->data.size;
-    if (!for_dispatch || size < 2)
-        return;
-    HcclComm stage = join(n, fabric, (struct rank_group){p->rank - p->rank % size, 1, size, p->rank % size});
-    n->communicators->has_dispatch = true;
-    (void)NPU_CALL(n, HcclGetCommName, stage, n->communicators->dispatch_name);
+    struct group_list l = {.has_dispatch =
+                               d->fusions >> FUSE_DISPATCH & 1 && p->n_expert_ranks == 1 && size > 1};
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        if (groups[i].size > 1)
+            l.groups[l.count++] = groups[i];
+    if (l.has_dispatch)
+        l.groups[l.count++] = (struct rank_group){p->rank - p->rank % size, 1, size, p->rank % size};
+    return l;
+}
+
+int64_t communicator_buffer_bytes(void)
+{
+    enum { MOST_MIB = 1 << 20 };
+    const int64_t n_mib = strtol(environment_or("HCCL_BUFFSIZE", "200"), NULL, 10);
+    return MIN(MAX(n_mib, 0), MOST_MIB) << 20;
+}
+
+uint64_t communicators_bytes(const struct device *device, const struct place *place)
+{
+    return (uint64_t)(list_groups((const struct ascend_device *)device, place).count *
+                      communicator_buffer_bytes());
+}
+
+void communicators_open(struct npu *n, struct fabric *fabric, const struct place *p)
+{
+    const struct group_list l = list_groups(npu_device(n), p);
+    HcclComm last = NULL;
+    n->communicators = xcalloc(1, sizeof *n->communicators);
+    for (int i = 0; i < l.count; i++)
+        last = join(n, fabric, l.groups[i]);
+    n->communicators->has_dispatch = l.has_dispatch;
+    if (l.has_dispatch)
+        (void)NPU_CALL(n, HcclGetCommName, last, n->communicators->dispatch_name);
 }
 
 /* A rank that has failed leaves them to the end of its process. Otherwise its peers would fail at once, and

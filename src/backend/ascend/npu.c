@@ -8,8 +8,6 @@
 
 enum {
     STAGING_BYTES = 128 << 20, /* K3.1's logits for 190 sequences; a step with more waits more than once */
-    SLAB_BYTES = 32 << 20,     /* the runtime rounds each block up to 2 MB */
-    ALIGNMENT = 512,
 };
 
 void npu_begin_wait(struct npu *n)
@@ -94,10 +92,10 @@ static char *allocate_block(struct npu *n, size_t size_bytes)
 
 char *npu_allocate(struct npu *n, size_t size_bytes)
 {
-    size_bytes = ROUND_UP(MAX(size_bytes, 1), ALIGNMENT);
+    size_bytes = ROUND_UP(MAX(size_bytes, 1), BLOCK_ALIGNMENT);
     if (!npu_is_live(n))
         return n->cann ? NULL : (char *)n; /* nothing follows it */
-    if (size_bytes > SLAB_BYTES / 8)
+    if (size_bytes > MOST_SLAB_PIECE_BYTES)
         return allocate_block(n, size_bytes);
     if (size_bytes > n->slab_bytes) {
         n->slab = allocate_block(n, SLAB_BYTES);

@@ -8,6 +8,12 @@
 #include "backend/ascend/view.h"
 #include "base/pool.h"
 
+enum {
+    SLAB_BYTES = 32 << 20, /* small allocations share one, since the runtime rounds each block up to 2 MB */
+    MOST_SLAB_PIECE_BYTES = SLAB_BYTES / 8,
+    BLOCK_ALIGNMENT = 512,
+};
+
 struct ascend_device {
     struct device device;
     struct ascend_facts facts;

@@ -40,14 +40,21 @@ void plans_forget(struct npu *n, bool room_too)
         n->plans->room_bytes = n->plans->batch_bytes = 0;
 }
 
+size_t plans_next_room(size_t batch_bytes, size_t room_bytes)
+{
+    const size_t needed = ROW_LISTS_BYTES + LISTS_PER_BATCH * batch_bytes;
+    return needed <= room_bytes ? 0
+                                : needed + ROW_LISTS_BYTES / 4; /* so that a small tensor needs no new room */
+}
+
 void plans_grow(struct npu *n, size_t size_bytes)
 {
     struct plans *p = n->plans;
     p->batch_bytes += size_bytes;
-    const size_t needed = ROW_LISTS_BYTES + LISTS_PER_BATCH * p->batch_bytes;
-    if (needed <= p->room_bytes)
+    const size_t room_bytes = plans_next_room(p->batch_bytes, p->room_bytes);
+    if (!room_bytes)
         return;
-    p->room_bytes = needed + ROW_LISTS_BYTES / 4; /* so that a small tensor needs no new room */
+    p->room_bytes = room_bytes;
     p->room = npu_allocate(n, p->room_bytes);
     plans_forget(n, false);
 }

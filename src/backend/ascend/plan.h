@@ -57,3 +57,6 @@ void plans_grow(struct npu *n, size_t size_bytes);
 
 /* For a new batch; and with `room_too` for when the device's memory has been released. */
 void plans_forget(struct npu *n, bool room_too);
+
+/* The room that is allocated once the batches' tensors come to so much; or 0, if the present one will do. */
+size_t plans_next_room(size_t batch_bytes, size_t room_bytes);

@@ -21,10 +21,16 @@ static void move(struct tally *t, const struct tensor *list, size_t count)
 
 #define MOVE(t, ...) move(t, (struct tensor[]){__VA_ARGS__}, COUNT_OF(((struct tensor[]){__VA_ARGS__})))
 
+static void move_kept(struct tally *t, double size_bytes)
+{
+    t->cost.bytes += size_bytes;
+    t->cost.kept_bytes += size_bytes;
+}
+
 static void move_rows(struct tally *t, struct tensor table, double n_rows)
 {
     const double scale_bytes = table.scales ? 2.0 / tensor_scale_run(table) : 0;
-    t->cost.bytes += n_rows * table.width * ((double)dtype_bytes(table.type) + scale_bytes);
+    move_kept(t, n_rows * table.width * ((double)dtype_bytes(table.type) + scale_bytes));
 }
 
 static void compute(struct tally *t, struct tensor x, double per_value)
@@ -37,7 +43,7 @@ static void multiply(struct tally *t, const struct weight *w, double n_rows, int
 {
     if (!w || n_rows == 0)
         return;
-    t->cost.bytes += (double)t->device->weight_bytes(t->device, w) * n_matrices / w->count;
+    move_kept(t, (double)t->device->weight_bytes(t->device, w) * n_matrices / w->count);
     t->cost.operations[t->device->arithmetic(t->device, w)] += 2 * n_rows * w->n_inputs * w->n_outputs;
 }
 
@@ -64,10 +70,12 @@ static struct reading count_keys(const struct tally *t, const struct batch *batc
     return all;
 }
 
+/* A selection is taken to lie evenly on the ranks of a context group. */
 static void attend(struct tally *t, const struct attention_op *op)
 {
+    const int n_selected = CEIL_DIV(op->selection.width, group_size(op->batch->context));
     const struct reading r =
-        count_keys(t, op->batch, 0, tensor_exists(op->selection) ? op->selection.width : INT32_MAX);
+        count_keys(t, op->batch, 0, tensor_exists(op->selection) ? n_selected : INT32_MAX);
     MOVE(t, op->y, op->q);
     move_rows(t, op->keys, r.n_keys);
     if (op->values.memory != op->keys.memory || op->values.offset_bytes != op->keys.offset_bytes)

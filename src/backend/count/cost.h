@@ -6,6 +6,7 @@
 
 struct op_cost {
     double bytes, operations[ARITHMETICS];
+    double kept_bytes; /* the part of `bytes` that is weights, cache and state */
 };
 
 /* What this rank's experts were given in one layer. */

@@ -7,6 +7,33 @@
 
 struct backend *count_backend_new(const struct device *device);
 
+enum pattern { PATTERN_SUM, PATTERN_GATHER, PATTERN_SCATTER /* other bytes to each member */, PATTERN_SEND };
+
+/* The group of a send has only its `first`, which is the receiver. */
+struct collective {
+    enum pattern pattern;
+    struct rank_group group;
+    double sent_bytes; /* by each member */
+};
+
+/* Each function is optional. While there is an `on_op`, workspaces are not counted. */
+struct count_observer {
+    void *context;
+    void (*on_memory)(void *context, struct memory_wish wish); /* a weight's too */
+    void (*on_op)(void *context, int layer, enum op_kind kind, const void *op);
+    void (*on_collective)(void *context, struct collective c); /* after its operator */
+};
+
+void count_observe(struct backend *b, struct count_observer observer);
+
+/* Saves asking the device about a layer that repeats an earlier one, `originals[layer]`. It borrows them. */
+void count_skip_repeats(struct backend *b, const int *originals);
+
+static inline struct op_manner op_manner(const struct device *d, enum op_kind kind, const void *op)
+{
+    return d->manner ? d->manner(d, kind, op) : (struct op_manner){.n_launches = 1};
+}
+
 /* A stream of no fixed size. */
 struct stream count_stream(struct backend *b);
 

@@ -176,5 +176,6 @@ void kimi_read_config(struct model *m, const struct json_fields *config)
     read_mla(&k->config.mla, config);
     read_indexer(&k->config, config);
     read_moe(&k->config.moe, config);
+    m->n_chosen_experts = k->config.moe.n_chosen;
     read_layers(k, config);
 }

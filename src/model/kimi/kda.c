@@ -1,5 +1,6 @@
 /* Kimi Delta Attention: each head keeps a matrix that maps keys to values, lets it decay along every key
  * channel, and corrects it with each token. */
+#include "base/alloc.h"
 #include "model/kimi/kimi.h"
 
 static const float QK_EPS = 1e-6F; /* added to a sum of squares, not to a mean; not in the config */
@@ -14,13 +15,16 @@ void kda_describe(struct kimi *k, int layer)
     struct kda *w = &k->layers[layer].kda;
     const int width = c->n_heads * c->head_width;
     const struct cut heads = by_heads(c->n_heads);
+    const bool is_k3 = kimi_is_k3(k);
 
+    t->part = PART_KDA;
     for (int i = 0; i < 3; i++) {
         struct kda_channel *channel = &w->channels[i];
         weights_add_linear(
             t, (struct linear_spec){&channel->projection, names[i][0], width, m->width, .outputs = heads});
         weights_add(t, (struct weight_spec){&channel->taps, names[i][1], c->n_taps, width, WEIGHT_VECTOR,
-                                            .transform = TRANSPOSED, .inputs = heads});
+                                            .transform = TRANSPOSED, .inputs = heads,
+                                            .is_published_in_f32 = is_k3});
         model_add_cache(m, (struct cache_part){CACHE_STATE, layer, c->n_taps - 1, width, &channel->history,
                                                .cut = heads});
     }
@@ -37,11 +41,15 @@ void kda_describe(struct kimi *k, int layer)
                                                .use = WEIGHT_PRECISE});
     weights_add_linear(t, (struct linear_spec){&w->decay_up, "f_b_proj", width, c->head_width,
                                                .outputs = heads, .use = WEIGHT_PRECISE});
-    weights_add(t, (struct weight_spec){&w->decay_bias, "dt_bias", 1, width, WEIGHT_VECTOR, .inputs = heads});
+    weights_add(t, (struct weight_spec){&w->decay_bias, "dt_bias", 1, width, WEIGHT_VECTOR, .inputs = heads,
+                                        .is_published_in_f32 = true});
     /* One for each head, though K3 pads it to the length of a head. */
-    weights_add(t, (struct weight_spec){&w->rate, "A_log", 1, c->n_heads, WEIGHT_VECTOR,
-                                        .transform = EXPONENTIAL, .inputs = heads});
-    weights_add_gain(t, &w->gain, "o_norm", c->head_width);
+    weights_add(t,
+                (struct weight_spec){&w->rate, "A_log", 1, c->n_heads, WEIGHT_VECTOR,
+                                     .transform = EXPONENTIAL, .inputs = heads, .is_published_in_f32 = true,
+                                     .n_padding = is_k3 ? MAX(0, c->head_width - c->n_heads) : 0});
+    weights_add(t, (struct weight_spec){&w->gain, "o_norm.weight", 1, c->head_width, WEIGHT_VECTOR,
+                                        .is_gain = true, .is_published_in_f32 = is_k3});
     weights_add_linear(t, (struct linear_spec){&w->out, "o_proj", m->width, width, .inputs = heads});
     model_add_cache(
         m, (struct cache_part){CACHE_STATE, layer, 1, width * c->head_width, &w->state, .cut = heads});

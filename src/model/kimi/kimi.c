@@ -25,6 +25,7 @@ static void describe_layer(struct model *m, int layer, const char *scope)
         moe_describe(k, layer, scope);
     } else {
         weights_scope(&m->weights, "%s%s.", scope, dense_scope(m, scope));
+        m->weights.part = PART_DENSE;
         ffn_describe(&m->weights, &w->dense, m->width, k->config.dense_width, false);
     }
 }

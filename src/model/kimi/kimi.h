@@ -76,6 +76,12 @@ struct kimi {
     struct kimi_layer *layers;
 };
 
+/* K3 and K3.1 keep more of their small tensors in f32 than Kimi-Linear does. */
+static inline bool kimi_is_k3(const struct kimi *k)
+{
+    return k->config.kda.full_rank_gate;
+}
+
 void kimi_read_config(struct model *m, const struct json_fields *config);
 
 /* Each adds its weights under the table's current scope. */

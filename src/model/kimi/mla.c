@@ -17,6 +17,7 @@ static void describe_indexer(struct kimi *k, int layer)
     struct model *m = &k->model;
     struct weight_table *t = &m->weights;
     struct indexer *w = &k->layers[layer].mla.indexer;
+    t->part = PART_INDEXERS;
     weights_add_matrix(t, &w->key.matrix, "indexer.wk", c->head_width, m->width, WEIGHT_PRECISE);
     weights_add_matrix(t, &w->weights.matrix, "indexer.weights_proj", c->n_heads, m->width, WEIGHT_PRECISE);
     weights_add_projection(t, &w->queries, "indexer.wq_b", c->n_heads * c->head_width, k->config.mla.q_rank,
@@ -39,6 +40,7 @@ void mla_describe(struct kimi *k, int layer)
     const int head_rows = c->key_width + c->value_width;
     const struct cut heads = by_heads(c->n_heads);
 
+    t->part = PART_ATTENTION;
     if (c->q_rank) {
         weights_add_matrix(t, &w->q_down, "q_a_proj", c->q_rank, m->width, WEIGHT_MATRIX);
         weights_add_gain(t, &w->q_gain, "q_a_layernorm", c->q_rank);
@@ -58,6 +60,7 @@ void mla_describe(struct kimi *k, int layer)
                                                    .outputs = heads});
     if (k->layers[layer].has_indexer)
         describe_indexer(k, layer);
+    t->part = PART_ATTENTION;
     weights_add(t, (struct weight_spec){&w->values, "kv_b_proj.weight", c->value_width, c->kv_rank,
                                         .n_heads = c->n_heads, .head_rows = head_rows,
                                         .first_row = c->key_width});

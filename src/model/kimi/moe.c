@@ -13,12 +13,15 @@ void moe_describe(struct kimi *k, int layer, const char *scope)
     const int routed_width = c->latent_width ? c->latent_width : width;
 
     weights_scope(t, "%sblock_sparse_moe.", scope);
+    t->part = PART_ROUTERS;
     weights_add_matrix(t, &w->router.matrix, "gate", c->n_experts, width, WEIGHT_PRECISE);
     weights_add(t, (struct weight_spec){&w->router_bias, "gate.e_score_correction_bias", 1, c->n_experts,
-                                        .use = WEIGHT_VECTOR});
+                                        .use = WEIGHT_VECTOR, .is_published_in_f32 = kimi_is_k3(k)});
+    t->part = PART_LATENT;
     if (c->latent_width)
         weights_add_linear(t, (struct linear_spec){&w->latent_down, "routed_expert_down_proj", routed_width,
                                                    width, .outputs = BY_CHANNELS});
+    t->part = PART_EXPERTS;
     const struct cut inner = {.rule = CUT_EXPERT_CHANNELS};
     weights_add(t, (struct weight_spec){&w->gate, "experts", c->expert_width, routed_width,
                                         .other = "w1.weight", .outputs = inner, .n_experts = c->n_experts});
@@ -26,6 +29,7 @@ void moe_describe(struct kimi *k, int layer, const char *scope)
                                         .other = "w3.weight", .outputs = inner, .n_experts = c->n_experts});
     weights_add(t, (struct weight_spec){&w->down, "experts", routed_width, c->expert_width,
                                         .other = "w2.weight", .inputs = inner, .n_experts = c->n_experts});
+    t->part = PART_LATENT;
     if (c->latent_norm)
         weights_add_gain(t, &w->latent_gain, "routed_expert_norm", routed_width);
     if (c->latent_width)
@@ -33,6 +37,7 @@ void moe_describe(struct kimi *k, int layer, const char *scope)
                                                    routed_width, .inputs = BY_CHANNELS});
     if (c->shared_width) {
         weights_scope(t, "%sblock_sparse_moe.shared_experts.", scope);
+        t->part = PART_SHARED_EXPERTS;
         ffn_describe(t, &w->shared, width, c->shared_width, false);
     }
 }

@@ -49,6 +49,7 @@ static void describe_layer(struct model *m, int layer, const char *scope)
     struct weight_table *t = &m->weights;
     const int q_width = l->n_heads * l->head_width;
     const int kv_width = l->n_kv_heads * l->head_width;
+    t->part = PART_ATTENTION;
     if (layer == 0)
         weights_add(t, (struct weight_spec){&l->frequencies, "rope", 1, l->head_width / 2, WEIGHT_VECTOR,
                                             .transform = GIVEN, .given = l->rope.frequencies});
@@ -65,6 +66,7 @@ static void describe_layer(struct model *m, int layer, const char *scope)
     weights_add_linear(
         t, (struct linear_spec){&w->out, "o_proj", m->width, q_width, .inputs = heads, .with_bias = biased});
     weights_scope(t, "%smlp.", scope);
+    t->part = PART_DENSE;
     ffn_describe(t, &w->ffn, m->width, l->inner_width, l->ffn_biases);
     model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->keys, .cut = key_heads});
     model_add_cache(m, (struct cache_part){CACHE_PAGED, layer, 1, kv_width, &w->values, .cut = key_heads});

@@ -5,7 +5,6 @@
 #include "backend/ascend/communicators.h"
 #include "backend/ascend/fused/fused.h"
 #include "backend/ascend/launch.h"
-#include "base/environment.h"
 
 enum {
     MOST_PAIRS = 16384 /* of a token and an expert, at one time */,
@@ -149,7 +148,7 @@ static int64_t most_dispatched(const struct npu_call *c, const struct experts_op
         op->places.n_slices != 1 || n_held * n_ranks != op->places.n_experts || op->places.n_experts > 1024 ||
         k > 16 || (c->npu && !communicator_name(c->npu)))
         return 0;
-    const int64_t buffer_bytes = MB * strtol(environment_or("HCCL_BUFFSIZE", "200"), NULL, 10);
+    const int64_t buffer_bytes = communicator_buffer_bytes();
     if (is_chip(c, CHIP_A2)) {
         const bool has_mesh =
             n_ranks <= 8 || n_ranks == 16 || n_ranks == 32 || (n_ranks % 64 == 0 && n_ranks <= 256);
@@ -160,6 +159,13 @@ static int64_t most_dispatched(const struct npu_call *c, const struct experts_op
     const int64_t token_bytes =
         2 * (n_held * n_ranks * ROUND_UP(2 * width + 64, 512) + k * ROUND_UP(2 * width, 512));
     return width >= 1024 && width <= 8192 && n_ranks <= 768 ? MIN(512, buffer_bytes / token_bytes) : 0;
+}
+
+bool fused_exchange_fits(const struct npu_call *c, const struct experts_op *op)
+{
+    const struct rank_group tensor = op->places.tensor;
+    return CEIL_DIV(op->most_rows, group_size(tensor)) <=
+           most_dispatched(c, op, (int64_t)tensor.size * op->places.data.size);
 }
 
 /* Every rank sends so many rows, of which the first `n_own` count. */

@@ -41,3 +41,4 @@ bool fused_experts(struct npu_call *c, const struct experts_op *op, struct view 
 
 /* The whole operator, with its exchange. */
 bool fused_exchange(struct npu_call *c, const struct experts_op *op);
+bool fused_exchange_fits(const struct npu_call *c, const struct experts_op *op);

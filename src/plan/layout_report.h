@@ -1,0 +1,14 @@
+/* A verdict in the planner's JSON, as docs/plan.md describes it. Each function returns a new reference. */
+#pragma once
+
+#include "plan/search.h"
+
+/* A curve takes longer than all the rest. */
+json_t *layout_report(struct planner *p, const struct verdict *v, bool with_curve);
+json_t *pools_report(struct planner *p, const struct pools *pools);
+
+/* Repairs what is not UTF-8, as a path may not be. */
+json_t *report_text(const char *text);
+
+/* Adds the word, quoted if a shell would take it apart. */
+void add_shell_word(struct buffer *out, const char *word);
