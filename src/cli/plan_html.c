@@ -1,5 +1,7 @@
 #include "cli/plan_html.h"
 
+#include <string.h>
+
 #include "base/alloc.h"
 #include "cli/plan_html_parts.h"
 
@@ -75,11 +77,25 @@ static json_t *rank_plans(const json_t *report)
     return plans;
 }
 
+/* Each word is a box, or a line could end between the dashes of a flag. */
+static void add_command(struct buffer *out, const json_t *layout)
+{
+    char *command = xstrdup(text_of(layout, "command"));
+    if (*command) {
+        buffer_add_text(out, "<pre>");
+        for (char *rest = command; rest;) {
+            add_element(out, "<span>", strsep(&rest, " "), "</span>");
+            buffer_add_text(out, rest ? " " : "</pre>\n");
+        }
+    }
+    free(command);
+}
+
 static void add_commands(struct buffer *out, const json_t *plan)
 {
-    add_element(out, "<pre>", text_of(plan, "command"), "</pre>\n");
-    add_element(out, "<pre>", text_of(json_member(plan, "prefill"), "command"), "</pre>\n");
-    add_element(out, "<pre>", text_of(json_member(plan, "decode"), "command"), "</pre>\n");
+    add_command(out, plan);
+    add_command(out, json_member(plan, "prefill"));
+    add_command(out, json_member(plan, "decode"));
 }
 
 static void add_title(struct buffer *out, const json_t *report)
@@ -132,7 +148,7 @@ static void add_cards(struct buffer *out, const json_t *plan)
     }
     const json_t *layout = decoding_layout(plan);
     buffer_printf(out,
-                  "<div>Memory of the fullest %srank<b>%s</b><small>of %s</small><small>weights: %s</small>"
+                  "<div>Peak memory of a %srank<b>%s</b><small>budget: %s</small><small>weights: %s</small>"
                   "<small>all the cache: %s tokens</small></div></div>\n",
                   is_pair(plan) ? "decode " : "", as_bytes(number_of(layout, "peak_memory_bytes")).text,
                   as_bytes(number_of(layout, "memory_limit_bytes")).text,
@@ -166,7 +182,7 @@ static void add_remedies(struct buffer *out, const json_t *remedies)
 {
     if (!json_array_size(remedies))
         return;
-    buffer_add_text(out, "<h2>What would do</h2>\n<ul>\n");
+    buffer_add_text(out, "<h2>What would do</h2>\n<ul class=\"remedies\">\n");
     for (size_t i = 0; i < json_array_size(remedies); i++) {
         const json_t *remedy = json_array_get(remedies, i);
         buffer_add_text(out, "<li>");
@@ -277,15 +293,16 @@ static void add_part(struct buffer *out, const char *name, const json_t *part)
 
 static void add_model(struct buffer *out, const json_t *model)
 {
-    buffer_printf(
-        out,
-        "<h2>The model</h2>\n<p>%s layers, for up to %s tokens. A token takes %s of cache, and a sequence "
-        "%s of state.</p>\n<div class=\"wide\"><table class=\"narrow\"><thead><tr><th "
-        "class=\"left\">Part</th>"
-        "<th>Parameters</th><th>As published</th></tr></thead><tbody>\n",
-        as_count(number_of(model, "layers")).text, as_count(number_of(model, "context_tokens")).text,
-        as_bytes(number_of(model, "cache_bytes_per_token")).text,
-        as_bytes(number_of(model, "state_bytes_per_sequence")).text);
+    const double state_bytes = number_of(model, "state_bytes_per_sequence");
+    buffer_printf(out, "<h2>The model</h2>\n<p>%s layers, for up to %s tokens. A token takes %s of cache",
+                  as_count(number_of(model, "layers")).text,
+                  as_count(number_of(model, "context_tokens")).text,
+                  as_bytes(number_of(model, "cache_bytes_per_token")).text);
+    if (state_bytes > 0)
+        buffer_printf(out, ", and a sequence %s of state", as_bytes(state_bytes).text);
+    buffer_add_text(
+        out, ".</p>\n<div class=\"wide\"><table class=\"narrow\"><thead><tr><th class=\"left\">Part</th>"
+             "<th>Parameters</th><th>As published</th></tr></thead><tbody>\n");
     const json_t *parts = json_member(model, "parts");
     for (size_t i = 0; i < json_array_size(parts); i++)
         add_part(out, text_of(json_array_get(parts, i), "name"), json_array_get(parts, i));

@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "cli/plan_html_parts.h"
 
-enum { MOST_BARS = 32, COLOURS = 9, TOP = 22, BOTTOM = 22 };
+enum { MOST_BARS = 32, COLOURS = 9, TOP = 22, BOTTOM = 22, LETTER_WIDTH = 7 };
 
 /* Consecutive sets of equal ranks, shown by the fullest of them. */
 struct bar {
@@ -73,6 +73,8 @@ static void add_mark(struct buffer *out, const char *kind, double size_bytes, do
                      int text_y)
 {
     const double x = 100 * size_bytes / scale_bytes;
+    buffer_printf(out, "<line class=\"gap\" x1=\"%.3f%%\" x2=\"%.3f%%\" y1=\"%d\" y2=\"%d\"/>", x, x, TOP,
+                  end_y);
     buffer_printf(out,
                   "<line class=\"%s\" x1=\"%.3f%%\" x2=\"%.3f%%\" y1=\"%d\" y2=\"%d\"/>"
                   "<text x=\"%.3f%%\" y=\"%d\" text-anchor=\"%s\">%s %s</text>\n",
@@ -113,21 +115,29 @@ void html_add_memory(struct buffer *out, const json_t *layout, double device_byt
     const int n_bars = (int)CEIL_DIV(n_sets, sets_per_bar), pitch = n_bars > 8 ? 17 : 28;
     const int end_y = TOP + n_bars * pitch;
 
-    buffer_printf(
-        out,
-        "<figure class=\"memory\"><div class=\"wide\"><svg class=\"bars\" height=\"%d\" role=\"img\" "
-        "aria-label=\"Memory of each rank; the fullest takes %s\">\n",
-        end_y + BOTTOM, as_bytes(most_bytes).text);
+    struct bar bars[MOST_BARS];
+    struct buffer labels[MOST_BARS] = {0};
+    size_t longest = 0;
     for (int i = 0; i < n_bars; i++) {
         const size_t start = (size_t)i * sets_per_bar;
-        const struct bar bar = bar_of(sets, start, MIN(start + sets_per_bar, n_sets));
+        bars[i] = bar_of(sets, start, MIN(start + sets_per_bar, n_sets));
+        add_label(&labels[i], &bars[i], number_of(layout, "pp") > 1);
+        longest = MAX(longest, labels[i].length);
+    }
+    buffer_printf(
+        out,
+        "<figure class=\"memory\"><div class=\"wide\"><svg class=\"bars\" style=\"--labels: %zupx\" "
+        "height=\"%d\" role=\"img\" aria-label=\"Memory of each rank; the fullest takes %s\">\n",
+        (longest + 2) * LETTER_WIDTH, end_y + BOTTOM, as_bytes(most_bytes).text);
+    for (int i = 0; i < n_bars; i++) {
         const int y = TOP + i * pitch, text_y = y + pitch / 2 + 3;
-        const double size_bytes = set_bytes(bar.fullest);
-        buffer_printf(out, "<g class=\"bar\"><text x=\"-8\" y=\"%d\" text-anchor=\"end\">", text_y);
-        add_label(out, &bar, number_of(layout, "pp") > 1);
+        const double size_bytes = set_bytes(bars[i].fullest);
+        buffer_printf(out, "<g class=\"bar\"><text x=\"-8\" y=\"%d\" text-anchor=\"end\">%s", text_y,
+                      labels[i].data);
+        buffer_free(&labels[i]);
         buffer_printf(out, "</text><rect class=\"room\" width=\"100%%\" y=\"%d\" height=\"%d\"/>", y,
                       pitch - 3);
-        add_segments(out, bar.fullest, scale_bytes, y, pitch - 3);
+        add_segments(out, bars[i].fullest, scale_bytes, y, pitch - 3);
         buffer_printf(out, "<text%s x=\"100%%\" dx=\"8\" y=\"%d\">%s</text></g>\n",
                       shows_limit && size_bytes > limit_bytes ? " class=\"over\"" : "", text_y,
                       as_bytes(size_bytes).text);
@@ -138,8 +148,8 @@ void html_add_memory(struct buffer *out, const json_t *layout, double device_byt
         add_mark(out, "device", device_bytes, scale_bytes, end_y + 2, end_y + 15);
     buffer_add_text(out, "</svg></div>\n");
     add_legend(out, fullest);
-    buffer_printf(out, "<figcaption>The sizes are those of rank %.0f%s.", number_of(fullest, "first_rank"),
-                  n_sets > 1 ? ", the fullest" : "");
+    buffer_printf(out, "<figcaption>The sizes are what is set aside on rank %.0f%s.",
+                  number_of(fullest, "first_rank"), n_sets > 1 ? ", the fullest" : "");
     if (sets_per_bar > 1)
         buffer_add_text(out, " Each bar shows the fullest of its ranks.");
     if (!shows_limit && limit_bytes > 0)
