@@ -25,7 +25,8 @@ enum {
 };
 
 static const struct flag plan_flags[] = {
-    {"hardware", "NAME|FILE", "a built-in device, a JSON file, or local (default); `list` names them"},
+    {"hardware", "NAME|FILE",
+     "a built-in device, a JSON file, or local (default); `list` names them; alone, prints one"},
     {"devices", "N", "how many (default: those of the layout, or the fewest that do)"},
     {"context", "N", "tokens in each sequence, such as 128k or 1M (default: 8k)"},
     {"concurrency", "N", "sequences at once (default: 1)"},
@@ -309,6 +310,18 @@ static void list_hardware(bool as_json)
     json_decref(list);
 }
 
+static bool print_hardware(const char *name, struct error *err)
+{
+    struct hardware h;
+    if (!hardware_find(name, (struct local_options){0}, &h, err))
+        return false;
+    json_t *description = hardware_json(&h);
+    json_dumpf(description, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
+    putchar('\n');
+    json_decref(description);
+    return true;
+}
+
 static bool plan(const struct arguments *args, struct error *err)
 {
     const char *hardware = flag_text(args, "hardware");
@@ -316,6 +329,8 @@ static bool plan(const struct arguments *args, struct error *err)
         list_hardware(args->json);
         return true;
     }
+    if (!args->operands[0] && hardware && json_object_size(args->flags) == 1)
+        return print_hardware(hardware, err);
     if (!args->operands[0])
         return error_set(err, ERR_USAGE, "an argument is missing: cairn plan MODEL");
     struct setting *s = xcalloc(1, sizeof *s);
