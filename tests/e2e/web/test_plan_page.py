@@ -124,3 +124,9 @@ def test_a_dark_page_prints_light(show, tiny_k31):
     page.emulate_media(media="print")
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     expect(page.locator("body")).to_have_css("color", "rgb(34, 33, 30)")
+
+
+def test_pools_have_both_their_commands(show, k31_pro):
+    report, page = show(k31_pro, "--hardware", "ascend-950dt", "--devices", 64, "--concurrency", 64)
+    pair, row = report["pools"][0], page.locator(".plans").last.locator("tbody").first
+    assert row.locator("pre").all_text_contents() == [pair[pool]["command"] for pool in ["prefill", "decode"]]
