@@ -38,7 +38,7 @@ static struct candidates list_layouts(const struct planner *p, int n_devices)
             if (n_stage % tp || !accepts(p, &l))
                 continue;
             l.ep = p->experts_bytes ? n_stage : 1;
-            while (n_stage % l.ep || !accepts(p, &l))
+            while (l.ep > 1 && (n_stage % l.ep || !accepts(p, &l)))
                 l.ep--;
             for (; l.cp <= tp; l.cp++) {
                 if (tp % l.cp)

@@ -80,7 +80,8 @@ static void add_dispatch(struct counter *c, const struct experts_op *op)
     const struct rank_group tensor = op->places.tensor;
     const int size = tensor.size * op->places.data.size;
     const struct rank_group stage = {tensor.first - tensor.first % size, 1, size, 0};
-    const double n_rows = CEIL_DIV(op->x.n_rows, tensor.size);
+    const int n_own = CEIL_DIV(op->x.n_rows, tensor.size);
+    const double n_rows = n_own;
     for (int way = 0; way < 2; way++)
         add_collective(c, PATTERN_SCATTER, stage,
                        n_rows * op->experts.width * op->x.width * sizeof(uint16_t) * (size - 1) / size);
