@@ -7,6 +7,7 @@
 #   make format      rewrite the sources in the project's layout
 #   make bench       the speed table, cairn beside its peers; BENCH_FLAGS go to bench/compare.py
 #   make bench-long  depth, a million tokens, weights from disk and the real geometry; BENCH_FLAGS go to each
+#   make bench-gateway  the gateway beside HAProxy, and under 5,000 streams
 #   make clean       remove build/
 
 # WERROR=ON makes warnings errors; build/ remembers the last choice.
@@ -30,7 +31,7 @@ ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions se
 
 LONG_BENCHMARKS = depth million streaming real_geometry
 
-.PHONY: all run test lint format bench bench-long bench-tools clean
+.PHONY: all run test lint format bench bench-long bench-gateway bench-tools clean
 .NOTPARALLEL:
 
 all:
@@ -81,6 +82,11 @@ bench-long: bench-tools
 	@failed=; for name in $(LONG_BENCHMARKS); do \
 		build/venv/bin/python bench/$$name.py $(BENCH_FLAGS) || failed="$$failed bench/$$name.py"; echo; \
 	done; [ -z "$$failed" ] || { echo "These failed:$$failed" >&2; exit 1; }
+
+bench-gateway: all
+	@scripts/install-packages python balancer
+	@scripts/python-packages numpy
+	@build/venv/bin/python bench/gateway.py $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

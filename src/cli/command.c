@@ -118,6 +118,20 @@ bool write_result(const char *path, const struct buffer *content, const char *wh
     return (file && fclose(file) == 0 && is_written) || refuse_result(path, what, err);
 }
 
+json_t *flag_list(const struct arguments *args, const char *name)
+{
+    json_t *words = json_array();
+    for (size_t i = 0; i < json_array_size(args->mentions); i++) {
+        const json_t *mention = json_array_get(args->mentions, i);
+        if (!json_is_text(json_array_get(mention, 0), name))
+            continue;
+        const char *rest = json_string_value(json_array_get(mention, 1));
+        for (size_t n; (n = strcspn(rest += strspn(rest, ", "), ", ")); rest += n)
+            json_array_append_new(words, json_stringn_nocheck(rest, n));
+    }
+    return words;
+}
+
 void print_json(json_t *result)
 {
     /* Nine digits tell any two f32 values apart. */

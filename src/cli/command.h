@@ -12,7 +12,7 @@ struct flag {
     const char *help;
 };
 
-enum { MAX_OPERANDS = 2, MAX_FLAG_TABLES = 4 };
+enum { MAX_OPERANDS = 2, MAX_FLAG_TABLES = 5 };
 
 struct arguments {
     const char *operands[MAX_OPERANDS]; /* NULL where not given */
@@ -30,6 +30,7 @@ struct command {
     bool (*run)(const struct arguments *args, struct error *err);
 };
 
+extern const struct command gateway_command;
 extern const struct command serve_command, run_command, pull_command, tokenize_command, score_command,
     bench_command, profile_command, plan_command, doctor_command, verify_command;
 
@@ -44,6 +45,9 @@ const char *flag_text(const struct arguments *args, const char *name);
 /* Writes a file that a flag asks for. `what` names it in the message. */
 bool write_result(const char *path, const struct buffer *content, const char *what, struct error *err);
 bool refuse_result(const char *path, const char *what, struct error *err); /* with errno's reason */
+
+/* A new array of the words of all the flag's mentions, which commas or spaces part. */
+json_t *flag_list(const struct arguments *args, const char *name);
 
 /* Prints a result on one line of standard output, and releases it. */
 void print_json(json_t *result);

@@ -11,9 +11,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "net/fleet_wire.h"
 
-enum { MAX_REPLICAS = 4096, MAX_SHARES = 8, VERSION_BYTES = 64 /* with the NUL */ };
+enum { MAX_REPLICAS = 4096, MAX_SHARES = 8, MAX_URL_LENGTH = 512 };
 
 #define DEFAULT_VERSION "default"
 
@@ -67,10 +67,17 @@ struct replica {
     uint64_t n_served, n_failed; /* requests that have ended; those by its own fault */
 
     /* health.h's */
-    int n_strikes, n_ejections;
-    double back_s; /* the earliest return of an ejected one */
+    int n_strikes, n_ejections, n_misses; /* the last counts checks in a row that got no answer in time */
+    double back_s;                        /* the earliest return of an ejected one */
+    int n_foreign;                        /* by its last report, the load that came from elsewhere */
+    int64_t foreign_tokens;
+    double full_until_s; /* after it has refused a request for want of room */
 
-    struct contact *contact; /* its connections; NULL in a simulation */
+    uint64_t version_key, turn; /* a hash of `version`; balancer.h's count when it was last chosen */
+
+    /* checks.h's */
+    double check_at_s;
+    bool is_being_checked, was_checked;
 };
 
 struct replica_spec {
@@ -103,8 +110,9 @@ struct fleet {
 /* A fleet starts as `{0}`. */
 void fleet_free(struct fleet *f);
 
-/* A version's name has up to 63 letters, digits and "-_.:+/@", and begins with a letter or a digit. */
-bool version_check_name(const char *name, struct error *err);
+/* The URL as a replica would have it, for the caller to free; or NULL with ERR_INVALID. */
+char *replica_url(const char *text, struct error *err);
+uint64_t version_key(const char *version);
 
 /* The replica is STARTING until it passes a health check. Fails with ERR_INVALID for a faulty URL or version,
  * and with ERR_BUSY if the URL is there already or the fleet is full. */

@@ -20,7 +20,7 @@ struct gateway {
     const char *state_dir;   /* where parts keep files; whoever writes there makes it. It is --state-dir, the
                                 config's `state_dir`, or the config's path and ".state"; NULL without any. */
     const char *worker_key;  /* the API key that workers want, or NULL */
-    const char *url;         /* the gateway's own; NULL until all parts have opened */
+    const char *url;         /* the gateway's own */
     uint64_t n_unplaced;     /* requests so far that got 503 because no replica was ready */
     bool is_stopping;        /* after SIGTERM: start nothing new */
 };

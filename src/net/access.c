@@ -26,13 +26,20 @@ static bool is_listed(const char *list, const char *word)
     return false;
 }
 
+bool access_check_key_form(const char *key, const char *what, struct error *err)
+{
+    if (key && !*key)
+        return error_set(err, ERR_USAGE, "%s is empty", what);
+    for (const char *c = key; c && *c; c++)
+        if (*c <= ' ' || *c > '~')
+            return error_set(err, ERR_USAGE, "%s may hold only printable ASCII, without spaces", what);
+    return true;
+}
+
 bool access_check_settings(const struct access *a, struct error *err)
 {
-    if (a->key && !*a->key)
-        return error_set(err, ERR_USAGE, "the API key is empty");
-    for (const char *c = a->key; c && *c; c++)
-        if (*c <= ' ' || *c > '~')
-            return error_set(err, ERR_USAGE, "the API key may hold only printable ASCII, without spaces");
+    if (!access_check_key_form(a->key, "the API key", err))
+        return false;
     const char *list = a->origins;
     for (size_t n; (n = next_item(&list)); list += n) {
         const char *slashes = memmem(list, n - 1, "://", 3);
@@ -91,6 +98,14 @@ bool access_check_key(const struct access *a, const struct http_call *call, stru
     return error_set(err, ERR_INVALID,
                      "the API key is %s; send it as \"Authorization: Bearer KEY\" or x-api-key",
                      bearer || plain ? "wrong" : "missing");
+}
+
+void access_refuse_path(const struct http_call *call, struct error *err)
+{
+    error_set(err, ERR_NOT_FOUND,
+              "there is nothing at %.200s; the base URL ends in /v1 for OpenAI's clients, and has no path "
+              "for Anthropic's",
+              http_call_path(call));
 }
 
 bool access_is_preflight(const struct http_call *call)

@@ -14,7 +14,8 @@ struct access {
     const char *hosts;    /* names, besides localhost and numeric addresses; may be NULL */
 };
 
-/* Checks what the user typed. */
+/* Checks what the user typed. `what` names a key in messages, and the key may be NULL. */
+bool access_check_key_form(const char *key, const char *what, struct error *err);
 bool access_check_settings(const struct access *a, struct error *err);
 
 /* Checks Host and Origin. A failure is a 403. */
@@ -22,6 +23,9 @@ bool access_check_site(const struct access *a, const struct http_call *call, str
 
 /* Takes "Authorization: Bearer KEY" or "X-Api-Key: KEY". A failure is a 401. */
 bool access_check_key(const struct access *a, const struct http_call *call, struct error *err);
+
+/* Says that there is nothing at the path, and what the usual mistake is. It is a 404. */
+void access_refuse_path(const struct http_call *call, struct error *err);
 
 /* Whether a browser is asking for leave to send the real request. It brings no key. */
 bool access_is_preflight(const struct http_call *call);

@@ -25,11 +25,15 @@ static void start_library(void)
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
-CURL *curl_handle_new(char detail[CURL_ERROR_SIZE])
+void curl_start_library(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_library);
+}
 
+CURL *curl_handle_new(char detail[CURL_ERROR_SIZE])
+{
+    curl_start_library();
     CURL *curl = curl_easy_init();
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "cairn/" CAIRN_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);

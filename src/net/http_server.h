@@ -25,11 +25,15 @@ struct http_handlers {
     void *context;
 };
 
+enum { DEFAULT_BODY_BYTES = 128 << 20 };
+
 struct http_server_options {
     struct address address;
     const char *tls_chain, *tls_key; /* paths; NULL for plain HTTP */
     uint64_t max_body_bytes;
     double idle_s; /* how long a client may neither send what is due nor read */
+    /* What its owner needs: so many descriptors for each connection, and so many besides. */
+    size_t extra_descriptors_each, extra_descriptors;
 };
 
 struct http_server;
@@ -44,6 +48,7 @@ void http_server_close(struct http_server *s);
 
 const char *http_server_url(const struct http_server *s);
 size_t http_server_connections(const struct http_server *s);
+size_t http_server_max_connections(const struct http_server *s);
 
 /* Whether every reply that was begun has been handed to the system. */
 bool http_server_is_quiet(const struct http_server *s);
@@ -51,6 +56,7 @@ bool http_server_is_quiet(const struct http_server *s);
 /* What the client sent. The path has no query, and is decoded into printable UTF-8. */
 const char *http_call_method(const struct http_call *call);
 const char *http_call_path(const struct http_call *call);
+const char *http_call_query(const struct http_call *call); /* as it came, without the "?" */
 double http_call_started_s(const struct http_call *call);
 
 /* A parameter of the query, decoded, for the caller to free; or NULL. In a malformed query all are empty. */
@@ -61,6 +67,11 @@ const char *http_call_id(const struct http_call *call);
 
 /* The value or NULL, only until the handler returns. */
 const char *http_call_header(const struct http_call *call, const char *name);
+
+void http_call_each_header(const struct http_call *call,
+                           void (*visit)(void *context, const char *name, const char *value), void *context);
+
+size_t http_call_body_length(const struct http_call *call); /* until it is taken */
 
 /* Returns the body with a NUL after it, for the caller to free. This and http_call_hold may be called by one
  * other thread, while the loop's thread does not end the call. */

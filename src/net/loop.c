@@ -19,8 +19,8 @@ struct callback {
 
 struct io_loop {
     struct event_base *base;
-    struct event *signals[COUNT_OF(STOP_SIGNALS)];
-    struct callback on_signal;
+    struct event *signals[COUNT_OF(STOP_SIGNALS)], *hangup;
+    struct callback on_signal, on_hangup;
 };
 
 struct alarm {
@@ -57,6 +57,8 @@ void io_loop_free(struct io_loop *loop)
     if (!loop)
         return;
     io_loop_release_signals(loop);
+    if (loop->hangup)
+        event_free(loop->hangup);
     event_base_free(loop->base);
     free(loop);
 }
@@ -88,6 +90,14 @@ void io_loop_release_signals(struct io_loop *loop)
             event_free(loop->signals[i]);
         loop->signals[i] = NULL;
     }
+}
+
+void io_loop_catch_hangup(struct io_loop *loop, void (*on_hangup)(void *context), void *context)
+{
+    loop->on_hangup = (struct callback){on_hangup, context};
+    loop->hangup = evsignal_new(loop->base, SIGHUP, call_back, &loop->on_hangup);
+    assert(loop->hangup);
+    event_add(loop->hangup, NULL);
 }
 
 struct event_base *io_loop_base(struct io_loop *loop)

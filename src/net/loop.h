@@ -17,6 +17,9 @@ void io_loop_stop(struct io_loop *loop);
 void io_loop_catch_signals(struct io_loop *loop, void (*on_signal)(void *context), void *context);
 void io_loop_release_signals(struct io_loop *loop);
 
+/* Calls `on_hangup` for each SIGHUP, until the loop is freed. */
+void io_loop_catch_hangup(struct io_loop *loop, void (*on_hangup)(void *context), void *context);
+
 struct event_base *io_loop_base(struct io_loop *loop); /* for net/ alone */
 
 /* A function that the loop calls when asked to. Several requests may be answered by one call. */

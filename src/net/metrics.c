@@ -1,6 +1,10 @@
 #include "net/metrics.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
 
 static const double BOUNDS_S[HISTOGRAM_BOUNDS] = {0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075,
                                                   0.1,   0.15,   0.25,  0.5,  0.75,  1,     1.5,  2.5,
@@ -66,4 +70,32 @@ void metrics_histogram(struct buffer *out, const char *name, const char *help, c
     count += h->counts[HISTOGRAM_BOUNDS];
     buffer_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
     buffer_printf(out, "%s_sum %.9g\n%s_count %" PRIu64 "\n", name, h->sum_s, name, count);
+}
+
+void tallies_add(struct tallies *t, const char *route, int status)
+{
+    size_t i = 0;
+    while (i < t->count && (t->items[i].status != status || strcmp(t->items[i].route, route) != 0))
+        i++;
+    if (i == t->count) {
+        t->items = xgrow(t->items, &t->capacity, ++t->count, sizeof *t->items);
+        t->items[i] = (struct tally){route, status, 0};
+    }
+    t->items[i].count++;
+}
+
+void tallies_free(struct tallies *t)
+{
+    free(t->items);
+}
+
+void metrics_tallies(struct buffer *out, const char *name, const struct tallies *t)
+{
+    metrics_family(out, name, "counter", "Requests that have ended. Status 499 means that the client left.");
+    for (size_t i = 0; i < t->count; i++) {
+        char status[16];
+        snprintf(status, sizeof status, "%d", t->items[i].status);
+        metrics_sample(out, name, (const char *const[]){"route", t->items[i].route, "status", status, NULL},
+                       (double)t->items[i].count);
+    }
 }

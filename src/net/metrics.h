@@ -25,3 +25,19 @@ struct histogram {
 
 void histogram_add(struct histogram *h, double duration_s);
 void metrics_histogram(struct buffer *out, const char *name, const char *help, const struct histogram *h);
+
+enum { STATUS_CLIENT_LEFT = 499 }; /* never sent; nginx's number */
+
+/* Requests that have ended, by route and status. It starts as `{0}`. */
+struct tallies {
+    struct tally {
+        const char *route; /* one of a fixed few, which last for good */
+        int status;
+        uint64_t count;
+    } * items;
+    size_t count, capacity;
+};
+
+void tallies_add(struct tallies *t, const char *route, int status);
+void tallies_free(struct tallies *t);
+void metrics_tallies(struct buffer *out, const char *name, const struct tallies *t);

@@ -48,15 +48,36 @@ char *url_base(const char *url)
     return base;
 }
 
+static const char *find_host(const char *base, int *length)
+{
+    const char *host = strstr(base, "://") + strlen("://");
+    *length = (int)((const char *)memrchr(host, ':', strcspn(host, "/")) - host);
+    return host;
+}
+
+char *url_host(const char *base)
+{
+    int length;
+    const char *host = find_host(base, &length);
+    return xstrndup(host, (size_t)length);
+}
+
+char *url_with_host(const char *base, const char *host)
+{
+    int length;
+    const char *old = find_host(base, &length);
+    return xasprintf("%.*s%s%s", (int)(old - base), base, host, old + length);
+}
+
 bool url_is_loopback(const char *url)
 {
-    char *origin = url_origin(url), *host = strstr(origin, "://") + strlen("://");
-    *strrchr(host, ':') = 0;
+    char *origin = url_origin(url), *host = url_host(origin);
     struct address address;
     const bool is_numeric = *host == '[' || !host[strspn(host, "0123456789.")];
     const bool is_loopback =
         is_numeric ? address_resolve(&address, host, 0, &(struct error){0}) && address_is_loopback(&address)
                    : strcasecmp(host, "localhost") == 0;
+    free(host);
     free(origin);
     return is_loopback;
 }

@@ -12,6 +12,10 @@ bool url_has_user(const char *url);
 /* Its origin and its path, without a final slash. NULL unless `url` is valid, and has no more than those. */
 char *url_base(const char *url);
 
+/* Both take what url_base gave. An IPv6 address has its brackets. */
+char *url_host(const char *base);
+char *url_with_host(const char *base, const char *host);
+
 /* Whether a valid URL's host is localhost, or a loopback address in numbers. */
 bool url_is_loopback(const char *url);
 

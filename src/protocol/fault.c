@@ -4,35 +4,10 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "protocol/wire.h"
-
-struct status_names {
-    int status;
-    const char *type[2]; /* for each dialect */
-    const char *code;
-};
-
-static struct status_names name_status(int status)
-{
-    static const struct status_names known[] = {
-        {401, {"invalid_request_error", "authentication_error"}, "invalid_api_key"},
-        {403, {"invalid_request_error", "permission_error"}, NULL},
-        {404, {"invalid_request_error", "not_found_error"}, NULL},
-        {413, {"invalid_request_error", "request_too_large"}, "request_too_large"},
-        {429, {"rate_limit_error", "rate_limit_error"}, "rate_limit_exceeded"},
-        {503, {"server_error", "overloaded_error"}, NULL},
-    };
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (known[i].status == status)
-            return known[i];
-    if (status >= 500)
-        return (struct status_names){status, {"server_error", "api_error"}, NULL};
-    return (struct status_names){status, {"invalid_request_error", "invalid_request_error"}, NULL};
-}
 
 struct fault fault_with_status(int status, const char *message)
 {
-    struct fault fault = {.status = status, .code = name_status(status).code};
+    struct fault fault = {.status = status, .code = api_error_code(status)};
     snprintf(fault.message, sizeof fault.message, "%s", message);
     return fault;
 }
@@ -107,13 +82,6 @@ struct fault fault_full_context(enum wording wording, const struct service *s, c
 
 json_t *fault_as_json(const struct fault *fault, enum dialect dialect, const char *request_id)
 {
-    const char *type = name_status(fault->status).type[dialect];
-    json_t *message = wire_text(fault->message, strlen(fault->message));
-    if (dialect == DIALECT_ANTHROPIC)
-        return json_pack("{s:s, s:{s:s, s:o}, s:o?}", "type", "error", "error", "type", type, "message",
-                         message, "request_id",
-                         request_id ? wire_text(request_id, strlen(request_id)) : NULL);
-    return json_pack("{s:{s:o, s:s, s:o?, s:s?}}", "error", "message", message, "type", type, "param",
-                     *fault->param ? wire_text(fault->param, strlen(fault->param)) : NULL, "code",
-                     fault->code);
+    return api_error_json(dialect, &(struct api_error){fault->status, fault->message, fault->code,
+                                                       *fault->param ? fault->param : NULL, request_id});
 }

@@ -21,8 +21,5 @@ enum wording { WORDING_CHAT, WORDING_COMPLETIONS, WORDING_RESPONSES, WORDING_MES
 /* For a request whose prompt was refused with ERR_TOO_LONG. */
 struct fault fault_full_context(enum wording wording, const struct service *s, const struct request *r);
 
-/* A new reference to the whole body, which is also the data of a stream's error event:
- *
- *     OpenAI      {"error": {"message", "type", "param", "code"}}
- *     Anthropic   {"type": "error", "error": {"type", "message"}, "request_id"} */
+/* As api_error_json gives it. */
 json_t *fault_as_json(const struct fault *fault, enum dialect dialect, const char *request_id);

@@ -1,10 +1,8 @@
 #include "protocol/protocol.h"
 
 #include "protocol/anthropic/anthropic.h"
-#include "protocol/fault.h"
 #include "protocol/openai/endpoints.h"
 #include "protocol/responses/responses.h"
-#include "protocol/wire.h"
 
 const struct endpoint *const endpoints[] = {
     &chat_completions_endpoint,
@@ -21,10 +19,3 @@ const struct endpoint *const endpoints[] = {
     &anthropic_count_endpoint,
     NULL,
 };
-
-void protocol_write_error(struct buffer *out, enum dialect dialect, int status, const char *message,
-                          const char *request_id)
-{
-    const struct fault fault = fault_with_status(status, message);
-    wire_add_json(out, fault_as_json(&fault, dialect, request_id));
-}

@@ -7,14 +7,8 @@
  * come at any point. protocol/exchange.h has what the protocols share behind this header. */
 #pragma once
 
+#include "base/api_error.h"
 #include "request/generation.h"
-
-enum dialect { DIALECT_OPENAI, DIALECT_ANTHROPIC };
-
-/* Adds the JSON body of an error in that dialect, for any status. The message need not be UTF-8, and
- * `request_id` may be NULL. */
-void protocol_write_error(struct buffer *out, enum dialect dialect, int status, const char *message,
-                          const char *request_id);
 
 /* Only the service is needed once `open` has returned. */
 struct exchange_input {

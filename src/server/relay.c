@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "net/fleet_wire.h"
 #include "server/footprint.h"
 #include "server/handover/pickup.h"
 #include "server/prefill_progress.h"
@@ -25,7 +26,7 @@ struct relay {
     struct visit visit; /* its call is NULL once it has ended */
     const struct endpoint *endpoint;
     struct alarm *alarm;
-    int peer;        /* that the client has chosen, or ANY_PEER */
+    int peer;        /* as peers_choose gave it, or NO_PEER */
     const char *cut; /* why the reply must end now */
 
     /* The opener owns these until it sets `is_open`. */
@@ -38,8 +39,9 @@ struct relay {
     struct generation *generation;
     struct error refusal;
 
-    bool has_begun, has_first_token;
-    bool has_lost_rank; /* so it ends as a cut reply does, whether the engine or the server heard first */
+    bool has_begun, wants_figures;
+    double first_token_s; /* when it came, or 0 */
+    bool has_lost_rank;   /* so it ends as a cut reply does, whether the engine or the server heard first */
     struct choice {
         bool is_first; /* of those that share a prompt */
         int n_prompt_done;
@@ -112,7 +114,7 @@ static void *open_exchange(void *context)
         malloc_trim(0); /* or this thread's arena would keep what the next request is counted for again */
 
     struct exchange *x = r->exchange;
-    if (x && x->n_requests && s->peers)
+    if (x && x->n_requests && r->peer != NO_PEER)
         r->pickups = pickups_attach(s->handover, s->peers, r->peer, x->requests, x->n_requests, r->alarm);
     if (x && x->n_requests && !r->is_unwanted && http_call_hold(call, footprint_of_exchange(x), &r->refusal))
         r->generation = generation_start(s->service, x->requests, x->n_requests, wake, r->alarm, &r->refusal);
@@ -138,10 +140,31 @@ static void start_stream(struct relay *r)
     write_stream(r);
 }
 
+/* For a gateway. In a stream they go ahead of the events that have not been written yet. */
+static void give_figures(struct relay *r, int status)
+{
+    if (!r->wants_figures)
+        return;
+    const struct usage *u = &r->visit.usage;
+    const double now_s = clock_seconds(), first_s = r->first_token_s > 0 ? r->first_token_s : now_s;
+    const struct figures_text figures =
+        figures_format(&(struct figures){status, u->prompt_tokens, u->cached_tokens, u->completion_tokens,
+                                         first_s - http_call_started_s(r->visit.call), now_s - first_s});
+    if (r->exchange->streamed) {
+        char *comment = xasprintf(FIGURES_COMMENT "%s\n\n", figures.text);
+        http_call_write(r->visit.call, comment, strlen(comment));
+        free(comment);
+    } else if (status) {
+        http_call_add_header(r->visit.call, FIGURES_HEADER, figures.text);
+    }
+}
+
 static void end_call(struct relay *r)
 {
     const struct exchange *x = r->exchange;
     r->visit.handover = pickups_outcome(r->pickups);
+    if (r->generation)
+        give_figures(r, x->status);
     if (x->streamed) {
         write_stream(r);
         visit_end_stream(&r->visit, x->status);
@@ -203,11 +226,13 @@ static void measure(struct relay *r, const struct event *event)
     if (event->kind != EVENT_TOKEN || event->token.in_prompt)
         return;
     r->visit.usage.completion_tokens++;
-    if (!r->has_first_token)
+    if (r->first_token_s == 0) {
         histogram_add(&statistics->first_token, event->time_s - http_call_started_s(r->visit.call));
+        r->first_token_s = event->time_s;
+        give_figures(r, 0);
+    }
     if (choice->token_s > 0)
         histogram_add(&statistics->between_tokens, event->time_s - choice->token_s);
-    r->has_first_token = true;
     choice->token_s = event->time_s;
 }
 
@@ -285,6 +310,7 @@ static void relay_free(struct relay *r)
     LIST_REMOVE(r, link);
     generation_free(r->generation);
     pickups_free(r->pickups);
+    peers_release(r->visit.server->peers, r->peer);
     if (r->exchange)
         r->endpoint->close(r->exchange);
     alarm_free(r->alarm);
@@ -314,14 +340,15 @@ static void advance(void *context)
 
 void relay_start(const struct visit *v, const struct endpoint *endpoint)
 {
-    const char *url = v->server->peers ? http_call_header(v->call, PREFILL_HEADER) : NULL;
-    const int peer = url ? peers_find(&v->server->options->handover, url) : ANY_PEER;
-    if (url && peer < 0) {
+    int peer = NO_PEER;
+    if (v->server->peers && !peers_choose(v->server->peers, http_call_header(v->call, PREFILL_HEADER),
+                                          http_call_header(v->call, VOUCHER_HEADER), &peer)) {
         visit_refuse(v, 400, PREFILL_HEADER " must be one of the server's --prefill URLs");
         return;
     }
     struct relay *r = xcalloc(1, sizeof *r);
     r->peer = peer;
+    r->wants_figures = http_call_header(v->call, FIGURES_HEADER) != NULL;
     r->visit = *v;
     r->endpoint = endpoint;
     r->alarm = alarm_new(v->server->loop, advance, r);

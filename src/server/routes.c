@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "net/fleet_wire.h"
 #include "server/handover/dispatch.h"
 #include "server/relay.h"
 #include "server/tracing.h"
@@ -22,10 +23,22 @@ static void serve_health(const struct visit *v)
         reply_status(v, "{\"status\":\"ok\"}");
 }
 
+static void serve_report(const struct visit *v)
+{
+    json_t *reply = json_pack("{s:s, s:o}", "status", "ready", "report", statistics_report(v->server));
+    char *text = json_dumps(reply, JSON_COMPACT);
+    reply_status(v, text);
+    free(text);
+    json_decref(reply);
+}
+
 static void serve_ready(const struct visit *v)
 {
     if (why_not_ready(v->server))
         visit_refuse(v, 503, why_not_ready(v->server));
+    else if (http_call_header(v->call, FIGURES_HEADER) &&
+             access_check_key(&v->server->options->access, v->call, &(struct error){0}))
+        serve_report(v);
     else
         reply_status(v, "{\"status\":\"ready\"}");
 }
@@ -122,11 +135,7 @@ static int judge(const struct destination *d, struct error *err)
     if (access_is_preflight(call))
         return 200;
     if (!*d->allowed) {
-        error_set(
-            err, ERR_NOT_FOUND,
-            "there is nothing at %.200s; the base URL ends in /v1 for OpenAI's clients, and has no path "
-            "for Anthropic's",
-            http_call_path(call));
+        access_refuse_path(call, err);
         return 404;
     }
     if (d->is_handover)

@@ -248,7 +248,7 @@ static void close_all(struct server *s)
     service_close(s->service);
     handover_free(s->handover);
     free(s->ledger);
-    statistics_free(&s->statistics);
+    tallies_free(&s->statistics.tallies);
     alarm_free(s->end_check);
     alarm_free(s->failure_bell);
     if (!s->rank_has_failed) /* or else it stays, so that no signal can change the exit status */

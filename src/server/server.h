@@ -12,11 +12,10 @@
 #include "server/fetch.h"
 #include "server/handover/handover.h"
 
-enum { DEFAULT_BODY_BYTES = 128 << 20 };
-
 struct server_options {
-    const char *model;      /* a folder or a hub name */
-    const char *model_name; /* as clients see it */
+    const char *model;        /* a folder or a hub name */
+    const char *model_name;   /* as clients see it */
+    const char *version_name; /* as a gateway sees it; may be NULL */
     struct service_options service;
     struct http_server_options http;
     struct access access;

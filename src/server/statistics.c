@@ -1,10 +1,10 @@
 #include "server/statistics.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "base/alloc.h"
 #include "base/machine.h"
+#include "net/fleet_wire.h"
 #include "server/handover/peers.h"
 #include "server/rank_metrics.h"
 #include "server/state.h"
@@ -16,33 +16,9 @@ struct capacity capacity_of(const struct budget *b)
                              b->slot_bytes ? b->n_slots * dp : 0};
 }
 
-void statistics_count_request(struct statistics *s, const char *route, int status)
-{
-    size_t i = 0;
-    while (i < s->n_tallies && (s->tallies[i].status != status || strcmp(s->tallies[i].route, route) != 0))
-        i++;
-    if (i == s->n_tallies) {
-        s->tallies = xgrow(s->tallies, &s->capacity, ++s->n_tallies, sizeof *s->tallies);
-        s->tallies[i] = (struct tally){route, status, 0};
-    }
-    s->tallies[i].count++;
-}
-
-void statistics_free(struct statistics *s)
-{
-    free(s->tallies);
-}
-
 static void write_requests(struct buffer *out, const struct statistics *s)
 {
-    static const char name[] = "cairn_requests_total";
-    metrics_family(out, name, "counter", "Requests that have ended. Status 499 means that the client left.");
-    for (size_t i = 0; i < s->n_tallies; i++) {
-        char status[16];
-        snprintf(status, sizeof status, "%d", s->tallies[i].status);
-        metrics_sample(out, name, (const char *const[]){"route", s->tallies[i].route, "status", status, NULL},
-                       (double)s->tallies[i].count);
-    }
+    metrics_tallies(out, "cairn_requests_total", &s->tallies);
     metrics_histogram(out, "cairn_time_to_first_token_seconds",
                       "From a request's first byte to its first generated token.", &s->first_token);
     metrics_histogram(out, "cairn_time_between_tokens_seconds", "Between two tokens of one sequence.",
@@ -140,4 +116,37 @@ void statistics_write(struct buffer *out, const struct server *server)
     metrics_gauge(out, "cairn_request_memory_limit_bytes", "Memory for requests and unsent replies.",
                   (double)server->memory.limit_bytes);
     metrics_gauge(out, "process_resident_memory_bytes", "Resident memory.", (double)process_memory());
+}
+
+static struct rank_stats largest_rank(const struct service *s)
+{
+    struct rank_stats largest = engine_rank_stats(s->engine, 0);
+    for (int rank = 1; rank < layout_ranks(&s->budget.layout); rank++) {
+        const struct rank_stats stats = engine_rank_stats(s->engine, rank);
+        if (stats.memory_bytes > largest.memory_bytes)
+            largest = stats;
+    }
+    return largest;
+}
+
+json_t *statistics_report(struct server *server)
+{
+    static const char *const roles[] = {"plain", "prefill", "decode"};
+    const struct service *s = server->service;
+    const struct engine_stats e = engine_stats(s->engine);
+    const struct capacity c = capacity_of(&s->budget);
+    const struct rank_stats rank = largest_rank(s);
+    uint64_t *cache_bytes = &server->statistics.most_cache_bytes; /* a page that was used stays resident */
+    if (!s->device->memory_bytes)
+        *cache_bytes =
+            MAX(*cache_bytes, (uint64_t)(rank.n_held_pages + rank.n_cached_pages) * rank.page_bytes +
+                                  (uint64_t)(rank.n_held_slots + rank.n_cached_slots) * rank.slot_bytes);
+    return json_pack("{s:i, s:s, s:s?, s:i, s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "format",
+                     FLEET_WIRE_FORMAT, "role", roles[server->options->handover.role], "version",
+                     server->options->version_name, "running", e.n_running, "waiting", e.n_waiting,
+                     "max_running", c.n_sequences, "due_tokens", (json_int_t)e.n_due_tokens, "held_tokens",
+                     (json_int_t)e.n_held_pages * PAGE_TOKENS, "cached_tokens",
+                     (json_int_t)e.n_cached_pages * PAGE_TOKENS, "cache_tokens", (json_int_t)c.cache_tokens,
+                     "memory_bytes", (json_int_t)rank.memory_bytes, "memory_limit_bytes",
+                     (json_int_t)s->memory_bytes, "cache_memory_bytes", (json_int_t)*cache_bytes);
 }

@@ -1,4 +1,4 @@
-/* What the server counts, and the text of /metrics. */
+/* What the server counts, the text of /metrics, and the report for a gateway. */
 #pragma once
 
 #include <stddef.h>
@@ -9,12 +9,8 @@
 /* Starts as `{0}`. */
 struct statistics {
     struct histogram first_token, between_tokens, duration;
-    struct tally {
-        const char *route;
-        int status;
-        uint64_t count;
-    } * tallies;
-    size_t n_tallies, capacity;
+    struct tallies tallies;
+    uint64_t most_cache_bytes; /* that a report has seen in use on a rank */
 };
 
 struct server;
@@ -27,7 +23,7 @@ struct capacity {
 
 struct capacity capacity_of(const struct budget *b);
 
-/* `route` must outlive the statistics, and never be a client's own text. */
-void statistics_count_request(struct statistics *s, const char *route, int status);
 void statistics_write(struct buffer *out, const struct server *server);
-void statistics_free(struct statistics *s);
+
+/* What a gateway is told of a server that is ready. */
+json_t *statistics_report(struct server *server);

@@ -7,7 +7,7 @@ static void record(const struct visit *v, int status)
 {
     if (http_call_is_abandoned(v->call))
         status = STATUS_CLIENT_LEFT;
-    statistics_count_request(&v->server->statistics, v->route, status);
+    tallies_add(&v->server->statistics.tallies, v->route, status);
     if (v->is_routine)
         return;
     /* A protocol's error may quote the request, so it is not logged. */
@@ -40,7 +40,7 @@ void visit_reply(const struct visit *v, int status, const char *type, const void
 void visit_refuse(const struct visit *v, int status, const char *message)
 {
     struct buffer body = {0};
-    protocol_write_error(&body, v->dialect, status, message, http_call_id(v->call));
+    api_error_write(&body, v->dialect, status, message, http_call_id(v->call));
     struct visit refused = *v;
     refused.remark = status == 404 ? NULL : message;
     visit_reply(&refused, status, "application/json", body.data, body.length);

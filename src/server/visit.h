@@ -4,8 +4,6 @@
 #include "protocol/protocol.h"
 #include "server/state.h"
 
-enum { STATUS_CLIENT_LEFT = 499 }; /* never sent; nginx's number */
-
 struct visit {
     struct server *server;
     struct http_call *call;

@@ -139,7 +139,7 @@ static bool run(struct launcher *l, struct launch_record *r, const json_t *comma
     return ok;
 }
 
-bool launch_begin(struct launcher *l, struct launch_record *r, const char *reason, struct error *err)
+bool launch_start(struct launcher *l, struct launch_record *r, const char *reason, struct error *err)
 {
     if (!run(l, r, launch_recipe(l, r).start, &r->command, err))
         return false;

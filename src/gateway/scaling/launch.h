@@ -59,7 +59,7 @@ struct recipe launch_recipe(const struct launcher *l, const struct launch_record
 struct particulars launch_particulars(const struct launch_record *r);
 
 /* Runs the start command, once the list has been stored with it. */
-bool launch_begin(struct launcher *l, struct launch_record *r, const char *reason, struct error *err);
+bool launch_start(struct launcher *l, struct launch_record *r, const char *reason, struct error *err);
 void launch_retire(struct launcher *l, struct launch_record *r, const char *reason);
 void launch_advance(struct launcher *l, struct launch_record *r, double now_s);
 

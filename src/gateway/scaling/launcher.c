@@ -125,7 +125,7 @@ int64_t launcher_start(struct launcher *l, const char *pool, const char *version
     struct launch_record *r = launch_new(l, ++l->last_id, pool_named(pool), version, place.host);
     r->slot = place.slot;
     r->port = place.port ? place.port : free_port();
-    if (!launch_begin(l, r, reason, err)) {
+    if (!launch_start(l, r, reason, err)) {
         launch_files_remove(l, r->shown.id);
         launch_free(l->records[--l->n_records]);
         return 0;

@@ -94,6 +94,11 @@ const char *http_call_path(const struct http_call *call)
     return call->path;
 }
 
+const char *http_call_query(const struct http_call *call)
+{
+    return call->query;
+}
+
 double http_call_started_s(const struct http_call *call)
 {
     return call->started_s;
@@ -117,6 +122,18 @@ char *http_call_parameter(const struct http_call *call, const char *name)
 const char *http_call_header(const struct http_call *call, const char *name)
 {
     return evhttp_find_header(call->headers, name);
+}
+
+void http_call_each_header(const struct http_call *call,
+                           void (*visit)(void *context, const char *name, const char *value), void *context)
+{
+    for (const struct evkeyval *h = TAILQ_FIRST(call->headers); h; h = TAILQ_NEXT(h, next))
+        visit(context, h->key, h->value);
+}
+
+size_t http_call_body_length(const struct http_call *call)
+{
+    return evbuffer_get_length(call->body);
 }
 
 char *http_call_take_body(struct http_call *call, size_t *length)

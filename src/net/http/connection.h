@@ -57,6 +57,9 @@ struct http_server {
     struct alarm *adoption, *patrol;
     TAILQ_HEAD(, connection) accepted, connections; /* before and after adoption */
     size_t n_connections, max_connections;
+    struct connection *
+        *by_descriptor; /* of those adopted; an entry is stale once its connection has closed */
+    size_t descriptor_capacity;
     double warned_s;
 };
 

@@ -88,7 +88,11 @@ static void adopt(void *context)
         }
         TAILQ_INSERT_TAIL(&s->connections, c, link);
         evhttp_connection_set_closecb(c->http, on_close, c);
-        tune_socket(bufferevent_getfd(c->channel), s->options.idle_s);
+        const int fd = bufferevent_getfd(c->channel);
+        s->by_descriptor =
+            xgrow(s->by_descriptor, &s->descriptor_capacity, (size_t)fd + 1, sizeof(struct connection *));
+        s->by_descriptor[fd] = c;
+        tune_socket(fd, s->options.idle_s);
         /* A timeout for reading would cut long replies too, so intake.c keeps that time. */
         const int64_t idle_us = (int64_t)(s->options.idle_s * 1e6);
         bufferevent_set_timeouts(c->channel, NULL, &(struct timeval){idle_us / 1000000, idle_us % 1000000});
@@ -105,9 +109,18 @@ static void on_accept_error(struct evconnlistener *listener, void *context)
 }
 
 /* evhttp does not read while a reply is awaited, and ends the process if it is made to. So ask the system. */
-static bool has_hung_up(const struct connection *c)
+static void close_hung_up(struct http_server *s)
 {
-    return poll(&(struct pollfd){.fd = bufferevent_getfd(c->channel), .events = POLLRDHUP}, 1, 0) > 0;
+    struct pollfd *watches = xcalloc(s->n_connections, sizeof *watches);
+    size_t n = 0;
+    for (const struct connection *c = TAILQ_FIRST(&s->connections); c; c = TAILQ_NEXT(c, link))
+        if (c->call)
+            watches[n++] = (struct pollfd){.fd = bufferevent_getfd(c->channel), .events = POLLRDHUP};
+    if (n && poll(watches, n, 0) > 0)
+        for (size_t i = 0; i < n; i++)
+            if (watches[i].revents)
+                evhttp_connection_free(s->by_descriptor[watches[i].fd]->http);
+    free(watches);
 }
 
 static bool is_unused(const struct connection *c, double now_s)
@@ -124,9 +137,10 @@ static void patrol(void *context)
         log_warning("all %zu connections are taken, so new ones wait; see `ulimit -n`", s->max_connections);
         s->warned_s = now_s;
     }
+    close_hung_up(s);
     for (struct connection *c = TAILQ_FIRST(&s->connections), *next; c; c = next) {
         next = TAILQ_NEXT(c, link);
-        if ((c->call && has_hung_up(c)) || (is_crowded && is_unused(c, now_s)))
+        if (is_crowded && is_unused(c, now_s))
             evhttp_connection_free(c->http);
         else
             intake_check_time(c, now_s);
@@ -139,21 +153,20 @@ static void patrol(void *context)
 static void on_request(struct evhttp_request *request, void *context)
 {
     struct http_server *s = context;
-    struct connection *c = TAILQ_FIRST(&s->connections);
-    while (c->http != evhttp_request_get_connection(request))
-        c = TAILQ_NEXT(c, link);
-    intake_take_request(c, request);
+    struct bufferevent *channel = evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+    intake_take_request(s->by_descriptor[bufferevent_getfd(channel)], request);
 }
 
 /* Raises the limit on descriptors as far as is useful. */
-static size_t connections_allowed(void)
+static size_t connections_allowed(const struct http_server_options *o)
 {
+    const size_t each = 1 + o->extra_descriptors_each, spare = SPARE_DESCRIPTORS + o->extra_descriptors;
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    const struct rlimit raised = {MIN(limit.rlim_max, MAX_CONNECTIONS + SPARE_DESCRIPTORS), limit.rlim_max};
+    const struct rlimit raised = {MIN(limit.rlim_max, MAX_CONNECTIONS * each + spare), limit.rlim_max};
     if (raised.rlim_cur > limit.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
         limit = raised;
-    return MIN(limit.rlim_cur - MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS), MAX_CONNECTIONS);
+    return MIN((limit.rlim_cur - MIN(limit.rlim_cur / 2, spare)) / each, MAX_CONNECTIONS);
 }
 
 static bool start_listening(struct http_server *s, struct error *err)
@@ -186,7 +199,7 @@ struct http_server *http_server_open(struct io_loop *loop, const struct http_ser
                               .memory = memory,
                               .adoption = alarm_new(loop, adopt, s),
                               .patrol = alarm_new(loop, patrol, s),
-                              .max_connections = connections_allowed(),
+                              .max_connections = connections_allowed(options),
                               .warned_s = -WARNING_GAP_S};
     TAILQ_INIT(&s->accepted);
     TAILQ_INIT(&s->connections);
@@ -209,6 +222,7 @@ void http_server_close(struct http_server *s)
     SSL_CTX_free(s->tls);
     alarm_free(s->adoption);
     alarm_free(s->patrol);
+    free(s->by_descriptor);
     free(s->url);
     free(s);
 }
@@ -221,6 +235,11 @@ const char *http_server_url(const struct http_server *s)
 size_t http_server_connections(const struct http_server *s)
 {
     return s->n_connections;
+}
+
+size_t http_server_max_connections(const struct http_server *s)
+{
+    return s->max_connections;
 }
 
 bool http_server_is_quiet(const struct http_server *s)

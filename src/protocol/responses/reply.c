@@ -46,13 +46,8 @@ static void begin_stream(struct reply *r)
 /* The SDKs raise an exception for the first event. Codex goes by the code in the second. */
 static void fail_stream(struct reply *r, const struct fault *fault)
 {
-    json_t *event = fault_as_json(fault, DIALECT_OPENAI, NULL), *error = json_object_get(event, "error");
-    const char *code = fault->code ? fault->code : "server_error";
-    json_t *response = response_json(r, "failed");
-    json_object_set_new(response, "error",
-                        json_pack("{s:s, s:O}", "code", code, "message", json_object_get(error, "message")));
-    json_object_update(event, error);
-    json_object_del(event, "type");
+    json_t *event = fault_as_json(fault, DIALECT_OPENAI, NULL), *response = response_json(r, "failed");
+    api_error_fail_response(event, response);
     output_send(&r->output, "error", event);
     send_response(r, "response.failed", response);
 }

@@ -16,8 +16,6 @@
 #include "server/handover/room.h"
 #include "server/handover/wire.h"
 
-#define PREFILL_HEADER "X-Cairn-Prefill"
-
 struct handover_options {
     enum handover_role { HANDOVER_NONE, HANDOVER_PREFILL, HANDOVER_DECODE } role;
     const char *secret; /* empty if there is none */
@@ -27,6 +25,7 @@ struct handover_options {
     char *urls[MAX_PEERS]; /* each as url_base gives it */
     int n_urls;
     int least_tokens;
+    bool takes_vouchers; /* the secret is one that clients do not have */
 };
 
 enum handover_outcome { HANDOVER_DONE, HANDOVER_FAILED, HANDOVER_REFUSED, HANDOVER_CANCELLED, N_OUTCOMES };

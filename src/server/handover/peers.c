@@ -6,8 +6,11 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "net/fleet_wire.h"
 #include "net/metrics.h"
 #include "net/url.h"
+
+enum { MAX_GUESTS = 256 }; /* at once; they are numbered from MAX_PEERS */
 
 static const double FIRST_REST_S = 0.25, LONGEST_REST_S = 120;
 static const double LONGEST_GREETING_GAP_S = 2;
@@ -16,8 +19,7 @@ static const double ERROR_BODY_S = 1;
 
 struct peer {
     struct peers *all;
-    const char *url;
-    char *route;
+    char *url, *route;
     pthread_t watcher;
     _Atomic double heard_s;
 
@@ -28,18 +30,24 @@ struct peer {
     double rest_s, gap_s, greet_at_s;
     int warned_status;
     double warned_s;
+
+    /* A guest's, under the lock. */
+    struct peer_standing standing;
+    int n_holders;
+    double chosen_s;
 };
 
 struct peers {
     struct handover *handover;
     uint64_t receiver;
     int n_watchers;
-    struct peer peers[MAX_PEERS];
+    struct peer peers[MAX_PEERS + MAX_GUESTS];
 
     /* Under the lock. */
     struct pairing pairing;
     pthread_cond_t changed;
     bool is_closing;
+    double stranger_warned_s;
 };
 
 /* Calling. */
@@ -105,7 +113,8 @@ void peers_note_frame(struct peers *p, const struct peer_use *use)
 
 static struct peer_standing *standing_of(struct peer *peer)
 {
-    return &peer->all->pairing.peers[peer - peer->all->peers];
+    const ptrdiff_t number = peer - peer->all->peers;
+    return number < MAX_PEERS ? &peer->all->pairing.peers[number] : &peer->standing;
 }
 
 static void rest(struct peer *peer, int status, double rest_s)
@@ -191,18 +200,25 @@ static void *watch(void *context)
     return NULL;
 }
 
+static void seat(struct peers *p, struct peer *peer, const char *url)
+{
+    free(peer->url);
+    free(peer->route);
+    *peer = (struct peer){
+        .all = p, .url = xstrdup(url), .route = xasprintf("%s" HANDOVER_PATH, url), .warned_status = -1};
+}
+
 struct peers *peers_open(struct handover *h, struct error *err)
 {
     struct peers *p = xcalloc(1, sizeof *p);
     p->handover = h;
+    p->stranger_warned_s = -WARNING_GAP_S;
     p->pairing.n_peers = h->options->n_urls;
     draw_random(&p->receiver, sizeof p->receiver);
     pthread_cond_init(&p->changed, NULL);
     for (; p->n_watchers < p->pairing.n_peers; p->n_watchers++) {
         struct peer *peer = &p->peers[p->n_watchers];
-        const char *url = h->options->urls[p->n_watchers];
-        *peer = (struct peer){
-            .all = p, .url = url, .route = xasprintf("%s" HANDOVER_PATH, url), .warned_status = -1};
+        seat(p, peer, h->options->urls[p->n_watchers]);
         if (pthread_create(&peer->watcher, NULL, watch, peer) != 0) {
             error_set(err, ERR_IO, "cannot start a thread");
             peers_close(p);
@@ -225,8 +241,10 @@ void peers_close(struct peers *p)
     pthread_mutex_unlock(&p->handover->lock);
     for (int i = 0; i < p->n_watchers; i++)
         pthread_join(p->peers[i].watcher, NULL);
-    for (int i = 0; i < MAX_PEERS; i++)
+    for (size_t i = 0; i < COUNT_OF(p->peers); i++) {
+        free(p->peers[i].url);
         free(p->peers[i].route);
+    }
     pthread_cond_destroy(&p->changed);
     free(p);
 }
@@ -241,6 +259,69 @@ int peers_find(const struct handover_options *options, const char *url)
         peer--;
     free(base);
     return peer;
+}
+
+/* A newcomer takes the seat that has been unused for longest. */
+static int invite(struct peers *p, const char *url)
+{
+    pthread_mutex_lock(&p->handover->lock);
+    struct peer *guest = NULL, *spare = NULL;
+    for (struct peer *peer = p->peers + MAX_PEERS; peer < p->peers + COUNT_OF(p->peers) && !guest; peer++) {
+        if (peer->url && strcmp(peer->url, url) == 0)
+            guest = peer;
+        else if (!peer->n_holders && (!spare || peer->chosen_s < spare->chosen_s))
+            spare = peer;
+    }
+    if (!guest && spare)
+        seat(p, guest = spare, url);
+    if (guest) {
+        guest->n_holders++;
+        guest->chosen_s = clock_seconds();
+        if (guest->chosen_s >= guest->greet_at_s)
+            guest->standing.is_resting = false;
+    }
+    pthread_mutex_unlock(&p->handover->lock);
+    return guest ? (int)(guest - p->peers) : NO_PEER;
+}
+
+static void warn_of_stranger(struct peers *p)
+{
+    const double now_s = clock_seconds();
+    pthread_mutex_lock(&p->handover->lock);
+    const bool is_due = now_s >= p->stranger_warned_s + WARNING_GAP_S;
+    if (is_due)
+        p->stranger_warned_s = now_s;
+    pthread_mutex_unlock(&p->handover->lock);
+    if (is_due)
+        log_warning("a gateway named a prefill server that is not in --prefill, so prompts are prefilled "
+                    "here; give both the same --handover-key, and one that is not the API key");
+}
+
+bool peers_choose(struct peers *p, const char *url, const char *voucher, int *peer)
+{
+    const struct handover_options *o = p->handover->options;
+    *peer = !url && o->n_urls ? ANY_PEER : NO_PEER;
+    if (!url || strcmp(url, NO_PREFILL) == 0)
+        return true;
+    const int listed = peers_find(o, url);
+    char *base = url_base(url);
+    if (listed >= 0)
+        *peer = listed;
+    else if (base && voucher && o->takes_vouchers && voucher_check(o->secret, base, voucher))
+        *peer = invite(p, base);
+    else if (voucher)
+        warn_of_stranger(p);
+    free(base);
+    return listed >= 0 || voucher;
+}
+
+void peers_release(struct peers *p, int peer)
+{
+    if (peer < MAX_PEERS)
+        return;
+    pthread_mutex_lock(&p->handover->lock);
+    p->peers[peer].n_holders--;
+    pthread_mutex_unlock(&p->handover->lock);
 }
 
 bool peers_begin(struct peers *p, struct peer_use *use, int wanted, const struct request *r,

@@ -3,14 +3,19 @@
  *     in use -> resting -> in use
  *
  * One that fails is rested, for longer each time until a handover succeeds. Then a thread of its own greets
- * it until it answers, so no request waits to find out. Any thread may use this, without the lock. */
+ * it until it answers, so no request waits to find out.
+ *
+ * A gateway may vouch for a server that is not listed. Such a guest is used only when it is named. It has no
+ * thread: the gateway does the watching, so its rest simply runs out.
+ *
+ * Any thread may use this, without the lock. */
 #pragma once
 
 #include "net/http_link.h"
 #include "request/request.h"
 #include "server/handover/handover.h"
 
-enum { ANY_PEER = -1 };
+enum { ANY_PEER = -1, NO_PEER = -2 };
 
 struct setback {
     int status; /* that the peer gave; 0 if the connection failed, or what came over it was unsound */
@@ -25,6 +30,11 @@ void peers_close(struct peers *p); /* after every use; takes NULL */
 
 /* Its number, or -1 if it is not listed. */
 int peers_find(const struct handover_options *options, const char *url);
+
+/* The peer for a request with these two headers, either of which may be NULL: a number, ANY_PEER or NO_PEER.
+ * False if the request is to be refused. A guest keeps its number until each choice has been released. */
+bool peers_choose(struct peers *p, const char *url, const char *voucher, int *peer);
+void peers_release(struct peers *p, int peer); /* takes whatever was chosen */
 
 /* One handover's use of one peer. */
 struct peer_use {

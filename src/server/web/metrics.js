@@ -12,8 +12,9 @@ const POLL_MS = 1000;
  * @typedef {(now: Sample, before: Sample) => number} Measure NaN where it is unknown
  */
 
-/** @type {(name: string) => Measure} */
-const gauge = (name) => (now) => now.values.get(`cairn_${name}`) ?? NaN;
+/** Behind a gateway, the figure is that of all its replicas. @type {(name: string) => Measure} */
+const gauge = (name) => (now) =>
+  now.values.get(`cairn_${name}`) ?? now.values.get(`cairn_gateway_${name}`) ?? NaN;
 
 /** A counter falls only when the server has restarted. @type {(name: string) => Measure} */
 const growth = (name) => (now, before) => {

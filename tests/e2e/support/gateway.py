@@ -335,3 +335,12 @@ class Front(Worker):
                 h.chunk(piece)
                 time.sleep(self.piece_s)
             h.chunk(b"")
+
+
+def chat(text, **fields):
+    return {"messages": [{"role": "user", "content": text}]} | fields
+
+
+def worker_of(reply):
+    """The name of the mock that gave a whole reply to Chat Completions."""
+    return reply["choices"][0]["text"].split()[0]

@@ -144,11 +144,11 @@ static void errors_have_each_vendors_shape(void **state)
 {
     (void)state;
     struct buffer out = {0};
-    protocol_write_error(&out, DIALECT_OPENAI, 401, "no \"key\"\n\xe2", "r");
+    api_error_write(&out, DIALECT_OPENAI, 401, "no \"key\"\n\xe2", "r");
     assert_string_equal(out.data, "{\"error\":{\"message\":\"no \\\"key\\\"\\n\xef\xbf\xbd\",\"type\":"
                                   "\"invalid_request_error\",\"param\":null,\"code\":\"invalid_api_key\"}}");
     buffer_truncate(&out, 0);
-    protocol_write_error(&out, DIALECT_ANTHROPIC, 429, "busy", "r");
+    api_error_write(&out, DIALECT_ANTHROPIC, 429, "busy", "r");
     assert_string_equal(out.data, "{\"type\":\"error\",\"error\":{\"type\":\"rate_limit_error\",\"message\":"
                                   "\"busy\"},\"request_id\":\"r\"}");
     buffer_free(&out);

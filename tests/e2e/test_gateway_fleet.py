@@ -1,0 +1,238 @@
+"""Where conversations go, and where workers come from. The workers are mocks."""
+
+import contextlib
+import json
+import signal
+import subprocess
+from collections import Counter
+
+import pytest
+
+from support.gateway import Gateway, MockWorker, chat, worker_of, write_config
+from support.server import wait_for
+
+CHAT = "/v1/chat/completions"
+SYSTEM = {"role": "system", "content": "You are helpful. " * 200}
+
+
+@pytest.fixture
+def mocks():
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(MockWorker(name)) for name in "abcd"]
+
+
+def turns(conversation, n):
+    return [
+        {"role": ("user", "assistant")[i % 2], "content": f"{conversation} says {i}"}
+        for i in range(2 * n - 1)
+    ]
+
+
+BODIES = {
+    CHAT: lambda c, n: {"messages": [SYSTEM, *turns(c, n)]},
+    "/v1/messages": lambda c, n: {"messages": turns(c, n), "system": SYSTEM["content"]},
+    "/v1/responses": lambda c, n: {"input": turns(c, n), "instructions": SYSTEM["content"]},
+    "/v1/completions": lambda c, n: {"prompt": SYSTEM["content"] + f"The story of {c} goes on and on. " * n},
+}
+
+
+def replica_of(gateway, path, body):
+    return gateway.request("POST", path, body).headers["X-Cairn-Replica"]
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_conversations_with_one_system_prompt_spread_and_each_stays(cairn, mocks, path):
+    with Gateway(cairn, workers=mocks) as gateway:
+        homes = {c: replica_of(gateway, path, BODIES[path](c, 1)) for c in range(12)}
+        assert sorted(Counter(homes.values()).values()) == [3, 3, 3, 3]
+        for n in (2, 3):
+            for c in sorted(homes, key=lambda c: c * 5 * n % 13):
+                assert replica_of(gateway, path, BODIES[path](c, n)) == homes[c]
+        assert gateway.metrics()['cairn_gateway_placements_total{kind="returned"}'] == 24
+
+
+def test_load_is_in_tokens_and_outlasts_health_checks(cairn, mocks):
+    a, b = mocks[:2]
+    a.gate.clear()
+    b.gate.clear()
+    with Gateway(cairn, "--health-interval", 0.01, workers=[a, b]) as gateway:
+        streams = [gateway.stream(CHAT, chat(text, stream=True)) for text in ["long " * 8000, *"12345"]]
+        for stream in streams:
+            next(stream), next(stream)
+        assert (a.n_open, b.n_open) == (1, 5)
+        a.report = {"version": "checked"}
+        wait_for(lambda: gateway.replicas()[a.url]["version"] == "checked")
+        load = gateway.replicas()[a.url]["load"]
+        assert (load["requests"], load["unanswered"], load["due_tokens"]) == (1, 0, 0)
+        assert 10_000 <= load["held_tokens"] < 10_010
+        for stream in streams:
+            stream.close()
+        gateway.wait_until_idle()
+
+
+def test_a_saturated_worker_sheds_new_conversations_and_keeps_long_ones(cairn, mocks):
+    a, b = mocks[:2]
+    long, short = [{"role": "user", "content": "long " * 8000}], turns("short", 1)
+    with Gateway(cairn, "--health-interval", 0.01, workers=[a]) as gateway:
+        for messages in (long, short):
+            gateway.post(CHAT, {"messages": messages})
+        gateway.admin("POST", "workers", {"url": b.url})
+        gateway.wait_for_state(b, "ready")
+        a.report = {"running": 4, "waiting": 2, "max_running": 4}
+        wait_for(lambda: gateway.replicas()[a.url]["report"])
+        assert {worker_of(gateway.post(CHAT, chat(f"new {i}"))) for i in range(6)} == {"b"}
+        assert worker_of(gateway.post(CHAT, {"messages": [*long, *turns("more", 2)[1:]]})) == "a"
+        assert worker_of(gateway.post(CHAT, {"messages": turns("short", 2)})) == "b"
+
+
+def test_pairs_stay_within_a_version(cairn, mocks):
+    labels = [("prefill", "v1"), ("decode", "v1"), ("prefill", "v2"), ("decode", "v2")]
+    for mock, (role, version) in zip(mocks, labels, strict=True):
+        mock.report = {"role": role, "version": version}
+    p1, d1, p2, d2 = mocks
+    with Gateway(cairn, workers=mocks) as gateway:
+        for i in range(6):
+            gateway.post(CHAT, chat(f"{i}"), headers={"X-Cairn-Prefill": p1.url})
+        assert [{seen.headers["X-Cairn-Prefill"] for seen in d.seen} for d in (d1, d2)] == [
+            {p1.url},
+            {p2.url},
+        ]
+        gateway.admin("POST", "workers/drain", {"url": p2.url})
+        for i in range(2):
+            gateway.post(CHAT, chat(f"later {i}"))
+        assert d2.seen[-1].headers["X-Cairn-Prefill"] == "none"
+        assert not p1.seen and not p2.seen
+        gateway.wait_until_idle()
+
+
+def test_a_drained_worker_finishes_its_streams_and_gets_no_more(cairn, mocks):
+    a, b = mocks[:2]
+    a.gate.clear()
+    with Gateway(cairn, workers=[a, b]) as gateway:
+        stream = gateway.stream(CHAT, {"messages": turns(0, 1), "stream": True})
+        next(stream)
+        assert gateway.admin("POST", "workers/drain", {"url": a.url + "/"})["state"] == "draining"
+        assert worker_of(gateway.post(CHAT, {"messages": turns(0, 2)})) == "b"
+        a.gate.set()
+        assert list(stream)[-1] == (None, "[DONE]")
+        gateway.wait_for_state(a, "drained")
+        gateway.admin("POST", "workers/resume", {"url": a.url})
+        gateway.wait_for_state(a, "ready")
+        gateway.admin("POST", "workers/remove", {"url": a.url})
+        gateway.wait_for_state(a, None)
+
+
+def test_the_admin_api_refuses_what_is_wrong(cairn, mocks):
+    with Gateway(cairn, workers=mocks[:1]) as gateway:
+        for path, body, status, words in [
+            ("workers", {"url": mocks[0].url}, 409, "already"),
+            ("workers", {"url": "file:///x"}, 400, "url is faulty"),
+            ("workers", {"url": mocks[1].url, "version": "a b"}, 400, "version is faulty"),
+            ("workers", {"url": mocks[1].url, "verson": "v"}, 400, 'did you mean "version"'),
+            ("workers", b"[", 400, "not valid JSON"),
+            ("workers/drain", {"url": mocks[1].url}, 404, "no worker"),
+            ("reload", None, 409, "--config"),
+            ("status", None, 405, "methods"),
+        ]:
+            assert words in gateway.admin("POST", path, body, status)["error"]["message"]
+        gateway.post("/admin/workers", {"url": mocks[1].url}, 401, {"Authorization": "Bearer wrong"})
+        assert len(gateway.replicas()) == 1
+    with Gateway(cairn, workers=mocks[:1], env={"CAIRN_ADMIN_TOKEN": None}) as gateway:
+        assert "--admin-token" in gateway.admin("GET", "status", status=403)["error"]["message"]
+
+
+def test_a_reload_drops_nothing_and_a_faulty_config_changes_nothing(cairn, mocks, tmp_path):
+    a, b, c, _ = mocks
+    a.gate.clear()
+    config = write_config(tmp_path / "gateway.json", {"workers": [a.url]})
+    with Gateway(cairn, "--config", config) as gateway:
+        stream = gateway.stream(CHAT, chat("hi", stream=True))
+        next(stream)
+        saved = json.dumps({"workers": [{"url": b.url, "version": "v2"}]}, indent=1).replace("\n", "\r\n")
+        config.write_text(saved, encoding="utf-16")
+        gateway.wait_for_state(b, "ready")
+        assert [(r["state"], r["version"]) for r in gateway.replicas().values()] == [
+            ("draining", "default"),
+            ("ready", "v2"),
+        ]
+
+        for faulty, words in [
+            ({"workers": [c.url, {"url": c.url, "pool": "both"}]}, "workers[1].pool"),
+            ({"workers": [c.url, "nowhere"]}, "workers[1] is faulty"),
+            ({"workers": [c.url], "stall_timeout": -1}, "stall_timeout"),
+            ({"wokers": [c.url]}, 'did you mean "workers"'),
+            ({"format": 2}, "format"),
+        ]:
+            write_config(config, faulty)
+            assert words in gateway.admin("POST", "reload", status=400)["error"]["message"]
+            assert words in gateway.report()["config"]["error"]
+            assert list(gateway.replicas()) == [a.url, b.url]
+        assert gateway.metrics()["cairn_gateway_config_ok"] == 0
+        assert "format" in cairn("gateway", "--port", 0, "--config", config, status=1).stderr
+
+        a.gate.set()
+        assert list(stream)[-1] == (None, "[DONE]")
+        write_config(config, {"workers": [b.url]})
+        gateway.process.send_signal(signal.SIGHUP)
+        gateway.wait_for_log("SIGHUP")
+        gateway.wait_for_state(a, None)
+        assert gateway.report()["config"]["error"] is None
+
+
+def test_a_name_gives_a_worker_for_each_address_and_a_failed_lookup_keeps_them(cairn, tmp_path):
+    """In a mount namespace in which only a hosts file of ours is asked."""
+    hosts, switch = tmp_path / "hosts", tmp_path / "nsswitch.conf"
+    hosts.write_text("127.0.0.2 pool.test\n")
+    switch.write_text("hosts: files\n")
+    mounts = 'mount --bind "$1" /etc/hosts && mount --bind "$2" /etc/nsswitch.conf && shift 2 && exec "$@"'
+    wrapper = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mounts, "sh", hosts, switch]
+    if subprocess.run([*wrapper, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("cannot make a mount namespace here")
+    with MockWorker("a", host="127.0.0.2") as a, MockWorker("b", host="127.0.0.3", port=a.port) as b:
+        flags = ["--worker-dns", f"http://pool.test:{a.port}", "--dns-interval", 0.05]
+        with Gateway(cairn, *flags, wrapper=wrapper, env={"RESOLV_MULTI": "on"}) as gateway:
+            gateway.wait_for_state(a, "ready")
+            hosts.write_text("127.0.0.2 pool.test\n127.0.0.3 pool.test\n")
+            gateway.wait_for_state(b, "ready")
+            hosts.write_text("")
+            gateway.wait_for_log("kept the addresses")
+            assert {worker_of(gateway.post(CHAT, chat(f"{i}"))) for i in range(2)} == {"a", "b"}
+            hosts.write_text("127.0.0.3 pool.test\n")
+            gateway.wait_for_state(a, None)
+            assert gateway.replicas()[b.url]["source"] == "dns"
+
+
+def test_a_worker_without_ready_is_asked_for_health(cairn, mocks):
+    mock, answer = mocks[0], mocks[0].answer
+    mock.answer = lambda h: h.refuse(404) if h.path == "/ready" else answer(h)
+    with Gateway(cairn, "--json", workers=[mock]) as gateway:
+        assert json.loads(gateway.announcement) == {"url": gateway.url}
+        assert worker_of(gateway.post(CHAT, chat("hi"))) == "a"
+
+
+def test_conversations_and_stored_responses_outlast_a_restart(cairn, mocks, tmp_path):
+    with Gateway(cairn, "--state-dir", tmp_path / "state", workers=mocks) as gateway:
+        homes = [worker_of(gateway.post(CHAT, BODIES[CHAT](c, 1))) for c in range(6)]
+        stored = gateway.post("/v1/responses", {"input": "hi"})["id"]
+    with Gateway(cairn, "--state-dir", tmp_path / "state", workers=mocks[::-1]) as gateway:
+        assert [worker_of(gateway.post(CHAT, BODIES[CHAT](c, 2))) for c in range(6)] == homes
+        gateway.get(f"/v1/responses/{stored}")
+        assert [seen.path for seen in mocks[2].seen][-1] == f"/v1/responses/{stored}"
+    saved = tmp_path / "state" / "conversations.txt"
+    saved.write_bytes(saved.read_bytes()[:-9])
+    with Gateway(cairn, "--state-dir", tmp_path / "state", workers=mocks) as gateway:
+        assert "is damaged" in gateway.log()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("", "--worker URL or --config"),
+        ("--worker localhost", "--worker: a worker's URL looks like"),
+        ("--admin-token t --stall-timeout soon", "--stall-timeout"),
+        ("--admin-token same --api-key same", "must not be an API key"),
+    ],
+)
+def test_wrong_flags(cairn, flags, words):
+    done = cairn("gateway", "--port", 0, *flags.split(), status=2, env={"CAIRN_ADMIN_TOKEN": None})
+    assert words in done.stderr
