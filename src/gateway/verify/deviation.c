@@ -20,9 +20,10 @@ double tolerance_for(double sensitivity)
     return fmin(fmax(tolerance, LEAST_TOLERANCE), GREATEST_TOLERANCE);
 }
 
+/* As an f32, which a recording keeps exactly: equal bits then have an error of 0. */
 static double logprob_at(const json_t *position, size_t i)
 {
-    return json_number_value(json_array_get(position, i + 1));
+    return (float)json_number_value(json_array_get(position, i + 1));
 }
 
 double position_logprob(const json_t *position, const json_t *token)

@@ -13,7 +13,7 @@ static double error_between(const char *recorded, const char *judged)
 static void compares_tokens_and_not_ranks(void **state)
 {
     (void)state;
-    assert_close(error_between("[1, -1.0, 2, -1.1]", "[2, -1.0, 1, -1.3]"), 0.2, 1e-12);
+    assert_close(error_between("[1, -1.0, 2, -1.1]", "[2, -1.0, 1, -1.3]"), 0.2, 1e-6);
 }
 
 static void bounds_a_token_that_one_side_lacks(void **state)
