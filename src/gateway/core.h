@@ -33,6 +33,5 @@ struct core {
 
     struct alarm *ticker;
     double started_s, deadline_s; /* the second is the drain's */
-    bool has_settled;             /* each worker has had its first check, or the time for that is up */
     bool is_hurried;              /* by a second signal */
 };

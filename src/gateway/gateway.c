@@ -47,9 +47,9 @@ static void forget_leavers(struct fleet *f)
 
 static void settle(struct core *c, double now_s)
 {
-    c->has_settled = now_s > c->started_s + SETTLING_S ||
-                     (discovery_has_settled(c->discovery) && checks_have_settled(c->checks));
-    if (!c->has_settled)
+    c->shared.has_settled = now_s > c->started_s + SETTLING_S ||
+                            (discovery_has_settled(c->discovery) && checks_have_settled(c->checks));
+    if (!c->shared.has_settled)
         return;
     for (size_t i = 0; i < c->shared.fleet.n_replicas; i++) {
         const struct replica *r = c->shared.fleet.replicas[i];
@@ -89,11 +89,11 @@ static void tick(void *context)
             gateway_parts[i]->tick(c->selves[i], now_s);
     forget_leavers(&c->shared.fleet);
     checks_tick(c->checks, now_s);
-    if (!c->has_settled)
+    if (!c->shared.has_settled)
         settle(c, now_s);
     if (c->shared.is_stopping && has_drained(c, now_s))
         io_loop_stop(c->shared.loop);
-    alarm_set(c->ticker, c->has_settled ? GATEWAY_TICK_S : GATEWAY_TICK_S / 10);
+    alarm_set(c->ticker, c->shared.has_settled ? GATEWAY_TICK_S : GATEWAY_TICK_S / 10);
 }
 
 static void on_signal(void *context)
@@ -190,7 +190,7 @@ bool gateway_run(const struct gateway_options *options, struct error *err)
         alarm_ring(c->ticker);
         io_loop_run(loop);
     }
-    if (c->has_settled && options->state_dir)
+    if (c->shared.has_settled && options->state_dir)
         memos_save(&c->affinity, &c->shared.fleet, options->state_dir);
     core_free(c);
     return ok;

@@ -22,6 +22,7 @@ struct gateway {
     const char *worker_key;  /* the API key that workers want, or NULL */
     const char *url;         /* the gateway's own */
     uint64_t n_unplaced;     /* requests so far that got 503 because no replica was ready */
+    bool has_settled;        /* each worker has had its first check, or the time for that is up */
     bool is_stopping;        /* after SIGTERM: start nothing new */
 };
 

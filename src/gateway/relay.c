@@ -120,7 +120,7 @@ static void start_first_attempt(struct relay *r, double now_s)
 {
     struct core *c = r->inquiry.core;
     struct ticket t;
-    if (!c->has_settled) {
+    if (!c->shared.has_settled) {
         alarm_set(r->alarm, SETTLING_S);
         return;
     }

@@ -38,36 +38,48 @@ static bool is_taken(const struct launcher *l, const struct recipe *recipe, stru
     return there && !there->is_leaving;
 }
 
-static double last_fault_s(const struct launcher *l, const char *host)
+/* When a replica last failed on the host; and when one last failed to start in that very slot. */
+static void find_faults(const struct launcher *l, const struct particulars *place, double *host_s,
+                        double *slot_s)
 {
-    double last_s = 0;
-    for (size_t i = 0; i < l->n_records; i++)
-        if (l->records[i]->shown.fault != LAUNCH_NO_FAULT && strcmp(l->records[i]->host, host) == 0)
-            last_s = fmax(last_s, l->records[i]->since_s);
-    return last_s;
+    *host_s = *slot_s = 0;
+    for (size_t i = 0; i < l->n_records; i++) {
+        const struct launch_record *r = l->records[i];
+        if (r->shown.fault == LAUNCH_NO_FAULT || strcmp(r->host, place->host) != 0)
+            continue;
+        *host_s = fmax(*host_s, r->since_s);
+        if (r->shown.fault == LAUNCH_NEVER_READY && r->slot == place->slot)
+            *slot_s = fmax(*slot_s, r->since_s);
+    }
 }
 
-/* Returns the number of free places. The best is on the emptiest host; but one where a replica has failed
- * comes last, or a broken host would be tried for ever. */
+/* Returns the number of free places. The best is the lowest slot of the emptiest host; but those with faults
+ * come last, or a broken host, or a port that is in use, would be tried for ever. */
 static int find_places(const struct launcher *l, const char *pool, const char *version,
                        struct particulars *best)
 {
     const struct recipe recipe = recipe_for(l->section, pool, version);
     int n_free = 0, most_free = 0;
-    double earliest_s = INFINITY;
+    double best_host_s = INFINITY;
     for (size_t h = 0; h < recipe_count_hosts(&recipe) && recipe.start; h++) {
         struct particulars place = {.pool = pool, .version = version, .host = recipe_host(&recipe, h)},
-                           lowest = place;
+                           chosen = place;
         int n_here = 0;
+        double host_s = 0, slot_s, best_slot_s = INFINITY;
         for (place.slot = 0; place.slot < recipe.n_slots; place.slot++) {
             place.port = recipe.first_port ? recipe.first_port + place.slot : 0;
-            if (!is_taken(l, &recipe, place) && n_here++ == 0)
-                lowest = place;
+            if (is_taken(l, &recipe, place))
+                continue;
+            n_here++;
+            find_faults(l, &place, &host_s, &slot_s);
+            if (slot_s < best_slot_s) {
+                chosen = place;
+                best_slot_s = slot_s;
+            }
         }
-        const double fault_s = last_fault_s(l, place.host);
-        if (n_here > 0 && (fault_s < earliest_s || (fault_s == earliest_s && n_here > most_free))) {
-            *best = lowest;
-            earliest_s = fault_s;
+        if (n_here > 0 && (host_s < best_host_s || (host_s == best_host_s && n_here > most_free))) {
+            *best = chosen;
+            best_host_s = host_s;
             most_free = n_here;
         }
         n_free += n_here;
@@ -114,7 +126,7 @@ static void save(struct launcher *l)
 int64_t launcher_start(struct launcher *l, const char *pool, const char *version, const char *reason,
                        struct error *err)
 {
-    struct particulars place;
+    struct particulars place = {0};
     if (!version_check_name(version, err))
         return 0;
     if (pool_named(pool) == N_POOLS || !launcher_can_start(l, pool, version))

@@ -77,9 +77,11 @@ static void view_fleet(const struct scaler *s, enum pool_kind pool, struct pool_
     v->cache_tokens /= MAX(n_reports, 1);
 }
 
+/* One that is leaving had the URL before. */
 static const struct replica *replica_of(const struct scaler *s, const struct launch *launch)
 {
-    return launch->url ? fleet_find(&s->gateway->fleet, launch->url) : NULL;
+    const struct replica *r = launch->url ? fleet_find(&s->gateway->fleet, launch->url) : NULL;
+    return r && !r->is_leaving ? r : NULL;
 }
 
 /* Whether a launch counts toward the pool's size. One that the admin has drained does not, and is left alone.
@@ -187,7 +189,8 @@ static void scale(struct scaler *s, enum pool_kind pool, double now_s)
 static void tick(void *self, double now_s)
 {
     struct scaler *s = self;
-    if (s->gateway->is_stopping)
+    /* Until their first checks, the pools and versions of listed workers are unknown. */
+    if (!s->gateway->has_settled || s->gateway->is_stopping)
         return;
     choose_version(s);
     for (enum pool_kind pool = 0; pool < N_POOLS; pool++)
