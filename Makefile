@@ -50,7 +50,7 @@ endif
 test:
 	@scripts/install-packages compiler libraries ranks download documents python test
 	@scripts/python-packages test
-	@scripts/unpack-promtool
+	@scripts/test-tools
 	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON -DCAIRN_MPI=ON
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
 	scripts/test-arm kernels $(OPTIONS)
