@@ -32,7 +32,7 @@ struct command {
 
 extern const struct command gateway_command;
 extern const struct command serve_command, run_command, pull_command, tokenize_command, score_command,
-    bench_command, profile_command, plan_command, doctor_command, verify_command;
+    bench_command, profile_command, plan_command, doctor_command, rollout_command, verify_command;
 
 /* Parses what follows the command's name. After any outcome, the caller calls arguments_free. */
 bool arguments_parse(const struct command *command, int argc, char **argv, struct arguments *args,

@@ -14,7 +14,8 @@ enum { EXIT_USAGE = 2 };
 
 static const struct command *const commands[] = {
     &serve_command, &gateway_command, &run_command,  &pull_command,   &tokenize_command, &score_command,
-    &bench_command, &profile_command, &plan_command, &doctor_command, &verify_command,   NULL,
+    &bench_command, &profile_command, &plan_command, &doctor_command, &rollout_command,  &verify_command,
+    NULL,
 };
 
 static void print_overview(FILE *to)

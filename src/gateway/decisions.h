@@ -21,5 +21,9 @@ struct decisions {
 void decisions_add(struct decisions *d, const char *part, const char *action, const char *reason_format, ...)
     PRINTF_LIKE(4, 5);
 
+/* Puts back one from before a restart, and does not log it. */
+void decisions_restore(struct decisions *d, double time_s, const char *part, const char *action,
+                       const char *reason);
+
 /* A new array, newest first. */
 json_t *decisions_json(const struct decisions *d);

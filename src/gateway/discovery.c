@@ -84,8 +84,8 @@ struct replica_spec discovery_read_worker(const struct json_fields *f, enum repl
     return spec;
 }
 
-/* An item is a URL, or an object. */
-static struct replica_spec read_item(const struct json_fields *root, size_t index, enum replica_source source)
+struct replica_spec discovery_read_item(const struct json_fields *root, size_t index,
+                                        enum replica_source source)
 {
     const char *url = json_string_value(json_array_get(json_member(root->object, "workers"), index));
     if (!url) {
@@ -104,7 +104,7 @@ void discovery_check(const struct json_fields *root)
     if (n > MAX_REPLICAS)
         json_field_fail(root, "workers", "may list at most %d", MAX_REPLICAS);
     for (size_t i = 0; i < n && *root->ok; i++)
-        read_item(root, i, SOURCE_CONFIG);
+        discovery_read_item(root, i, SOURCE_CONFIG);
 }
 
 /* Following. */
@@ -167,7 +167,7 @@ static void want_list(struct discovery *d, const json_t *root, enum replica_sour
 {
     const struct json_fields f = {.object = root, .ok = &(bool){true}, .err = &(struct error){0}};
     for (size_t i = 0; i < json_array_size(json_member(root, "workers")); i++) {
-        const struct replica_spec spec = read_item(&f, i, source);
+        const struct replica_spec spec = discovery_read_item(&f, i, source);
         if (spec.source == SOURCE_DNS)
             want_addresses(d, spec, wanted, now_s);
         else

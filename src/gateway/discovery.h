@@ -14,6 +14,10 @@ void discovery_free(struct discovery *d); /* takes NULL */
 /* Reads one worker: `url` or else `dns`, which sets the source to SOURCE_DNS; `version`; and `pool`. */
 struct replica_spec discovery_read_worker(const struct json_fields *f, enum replica_source source);
 
+/* Reads an item of `workers`: a URL, or such an object. */
+struct replica_spec discovery_read_item(const struct json_fields *root, size_t index,
+                                        enum replica_source source);
+
 /* Checks the config's `workers`. */
 void discovery_check(const struct json_fields *root);
 

@@ -1,11 +1,9 @@
 #include "gateway/part.h"
+#include "gateway/rollout/rollout.h"
 #include "gateway/scaling/launcher.h"
 #include "gateway/scaling/scaler.h"
 #include "gateway/web/page.h"
 
 const struct gateway_part *const gateway_parts[] = {
-    &launcher_part,
-    &scaler_part,
-    &page_part,
-    NULL,
+    &launcher_part, &rollout_part, &scaler_part, &page_part, NULL,
 };

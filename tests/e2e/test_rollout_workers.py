@@ -1,0 +1,171 @@
+"""Rollouts of real workers under steady streamed load. `Load` fails a test if any stream is cut."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from support.gateway import Front, Gateway, write_config
+from support.rollouts import ENDLESS_STEP, LENIENT, Load, command, rollout_of, start, wait_for_rollout
+from support.server import Server, wait_for
+
+SMALL = ("--threads", "1", "--max-context", "1024", "--max-sequences", "4")
+
+
+def worker(cairn, model, name, *flags):
+    return Server(cairn, model, *SMALL, "--model-name", name, *flags)
+
+
+@pytest.fixture(scope="module")
+def old(cairn, tiny_k31):
+    with worker(cairn, tiny_k31, "old") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def new(cairn, tiny_k31):
+    with worker(cairn, tiny_k31, "new") as server:
+        yield server
+
+
+@pytest.fixture
+def gateway(cairn, old, tmp_path):
+    config = {"workers": [{"url": old.url, "version": "v1"}], "rollout": LENIENT}
+    with Gateway(cairn, "--config", write_config(tmp_path / "gateway.json", config)) as gateway:
+        yield gateway
+
+
+def test_a_good_version_is_promoted(cairn, gateway, new):
+    with Load(gateway) as load:
+        done = command(cairn, gateway, "start", "v2", "--worker", new.url, "--wait", "--json")
+        assert load.next_turns() == {"new"}
+    rollout = json.loads(done.stdout)
+    assert (rollout["state"], rollout["stable"], rollout["step"]) == ("promoted", "v2", 2)
+    assert [measure["verdict"] for measure in rollout["measures"]] == ["good"] * 4
+    assert "gave 50% of new conversations to v2" in done.stderr
+    assert "time to first token" in done.stderr
+
+
+def assert_rolled_back(gateway, canary, cause, words, may_be_refused=False, **settings):
+    with Load(gateway, may_be_refused=may_be_refused) as load:
+        start(gateway, "v2", canary, **settings)
+        rollout = wait_for_rollout(gateway, "rolled_back")
+        assert load.next_turns() == {"old"}
+    assert (rollout["cause"], rollout["stable"]) == (cause, "v1"), rollout
+    [decision] = [d for d in gateway.report()["decisions"] if d["action"] == "rolling back v2"]
+    assert decision["reason"].startswith(words)
+    assert decision["reason"] in gateway.log()
+    assert gateway.metrics()[f'cairn_gateway_rollbacks_total{{cause="{cause}"}}'] == 1
+    gateway.wait_for_state(canary, None)
+
+
+def test_a_slow_version_is_rolled_back(gateway, new):
+    with Front(new, delay_s=0.6) as slow:
+        assert_rolled_back(gateway, slow, "first_token", "time to first token: ", max_first_token_ratio=2)
+
+
+def test_a_failing_version_is_rolled_back(gateway, new):
+    with Front(new, fail_every=2) as failing:
+        assert_rolled_back(gateway, failing, "errors", "errors: ", True, max_extra_errors=0.02)
+
+
+def test_a_memory_hungry_version_is_rolled_back(cairn, tiny_k31, gateway, tmp_path):
+    """Its vision tower is far larger, which costs a text request nothing."""
+    folder = shutil.copytree(tiny_k31, tmp_path / "hungry")
+    config = json.loads((folder / "config.json").read_text())
+    config["vision_config"] |= {"vt_intermediate_size": 16384, "vt_num_hidden_layers": 40}
+    (folder / "config.json").write_text(json.dumps(config))
+    with worker(cairn, folder, "hungry", "--random-weights") as hungry:
+        assert_rolled_back(gateway, hungry, "memory", "memory: ", patience=2)
+
+
+def test_a_version_must_pass_verification_before_any_traffic(cairn, tiny_k31, gateway, old, new, tmp_path):
+    cairn("verify", old.url, "--record", tmp_path / "recording.json", "--long-context", 0)
+    with worker(cairn, tiny_k31, "wrong", "--random-weights") as wrong, Load(gateway, 1) as load:
+        flags = ("--worker", new.url, "--worker", wrong.url, "--verify", "recording.json", "--wait")
+        done = command(cairn, gateway, "start", "v2", *flags, status=1, cwd=tmp_path)
+        assert f"v2 was rolled back: it failed verification: {wrong.url}" in done.stderr
+        assert set(load.turns) == {"old"}
+        gateway.wait_for_state(new, None)
+        start(gateway, "v3", new, verify=str(tmp_path / "recording.json"), **ENDLESS_STEP)
+        assert wait_for_rollout(gateway, "judging")["decisions"][1]["action"] == "verified v3"
+
+
+@contextlib.contextmanager
+def launching(cairn, model, folder, slots):
+    """Yields a function that makes a gateway, which keeps three workers of v1 running."""
+    serve = [str(cairn.path), "serve", str(model), *SMALL, "--port", "{port}", "--model-name", "{version}"]
+    config = {
+        "launcher": {
+            "start": serve,
+            "slots": slots,
+            "stop_on_exit": True,
+            "overrides": [{"version": "broken", "start": ["false", "{port}"]}],
+        },
+        "scaling": {"version": "v1", "pools": {"plain": {"min": 3, "max": 3}}},
+    }
+    path = write_config(folder / "gateway.json", config)
+    try:
+        yield lambda: Gateway(cairn, "--config", path)
+    except BaseException:
+        with Gateway(cairn, "--config", path):  # finds the workers, and stops them
+            pass
+        raise
+
+
+def ready_versions(gateway):
+    return sorted(r["version"] for r in gateway.replicas().values() if r["state"] == "ready")
+
+
+def follow(gateway, state):
+    """Returns the fewest replicas that were ready meanwhile, and the most that ran."""
+    fewest, most = 99, 0
+    while True:
+        report = gateway.report()
+        fewest = min(fewest, sum(r["state"] == "ready" for r in report["replicas"]))
+        most = max(most, sum(launch["state"] != "ended" for launch in report["launcher"]["launches"]))
+        if report["rollout"]["state"] == state:
+            return fewest, most
+        assert report["rollout"]["state"] not in ("promoted", "rolled_back"), report["rollout"]
+        wait_for(lambda seen=report["time"]: gateway.report()["time"] > seen + 0.02)
+
+
+def test_without_spare_devices_replicas_are_replaced_one_at_a_time_and_put_back(cairn, tiny_k31, tmp_path):
+    with launching(cairn, tiny_k31, tmp_path, slots=3) as make_gateway, make_gateway() as gateway:
+        wait_for(lambda: ready_versions(gateway) == ["v1"] * 3)
+        with Load(gateway, 2) as load:
+            start(gateway, "broken")
+            assert follow(gateway, "rolled_back") == (2, 3)
+            assert rollout_of(gateway)["cause"] == "never_ready"
+            assert ready_versions(gateway) == ["v1"] * 3
+
+            start(gateway, "v2", steps=[50], **ENDLESS_STEP)
+            assert follow(gateway, "judging") == (2, 3)
+            assert ready_versions(gateway) == ["v1", "v2", "v2"]
+            command(cairn, gateway, "abort", "--wait")
+            assert ready_versions(gateway) == ["v1"] * 3
+
+            start(gateway, "v3")
+            assert follow(gateway, "promoted") == (2, 3)
+            assert ready_versions(gateway) == ["v3"] * 3
+            assert load.next_turns() == {"v3"}
+
+
+def test_launched_replicas_outlive_a_killed_gateway_and_a_dead_one_rolls_back(cairn, tiny_k31, tmp_path):
+    with launching(cairn, tiny_k31, tmp_path, slots=6) as make_gateway:
+        with make_gateway() as gateway:
+            wait_for(lambda: ready_versions(gateway) == ["v1"] * 3)
+            start(gateway, "v2", **ENDLESS_STEP)
+            assert follow(gateway, "judging") == (3, 4)
+            launches = gateway.report()["launcher"]["launches"]
+            gateway.process.kill()
+            gateway.status = -signal.SIGKILL
+        with make_gateway() as gateway:
+            wait_for(lambda: ready_versions(gateway) == ["v1", "v1", "v1", "v2"])
+            assert [launch["id"] for launch in gateway.report()["launcher"]["launches"]] == [1, 2, 3, 4]
+            os.kill(launches[-1]["pid"], signal.SIGKILL)
+            rollout = wait_for_rollout(gateway, "rolled_back")
+            assert (rollout["cause"], ready_versions(gateway)) == ("ejected", ["v1"] * 3)
