@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from altered import with_noise, with_top_k
-from support.gateway import MockWorker, Worker, event
+from support.gateway import Gateway, MockWorker, Worker, event
 from support.server import Server
 
 pytestmark = pytest.mark.cpu_only("the deviations that it expects are the CPU's")
@@ -338,3 +338,14 @@ def test_a_damaged_recording_is_refused(cairn, trusted, only, damage, words):
 )
 def test_wrong_usage(cairn, trusted, tmp_path, flags, words):
     assert words in cairn("verify", trusted.url, *flags, status=2, cwd=tmp_path).stderr
+
+
+def test_through_a_gateway(cairn, trusted, recording, tmp_path):
+    with Gateway(cairn, workers=[trusted]) as gateway:
+        gateway.wait_for_state(trusted, "ready")
+        assert judge(cairn, gateway, recording, "--tolerance", 0)[0]["ok"]
+        cairn("verify", gateway.url, "--record", tmp_path / "again.json", "--long-context", 600)
+    assert (
+        json.loads((tmp_path / "again.json").read_bytes())["probes"]
+        == json.loads(recording.read_bytes())["probes"]
+    )

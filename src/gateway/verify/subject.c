@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "gateway/verify/transcript.h"
+#include "net/access.h"
 #include "net/http_client.h"
 #include "net/url.h"
 
@@ -118,14 +119,6 @@ static char *base_of(const char *given, struct error *err)
     return base;
 }
 
-static bool check_key(const char *key, struct error *err)
-{
-    for (const char *at = key; at && *at; at++)
-        if ((unsigned char)*at < ' ' || (unsigned char)*at > '~')
-            return error_set(err, ERR_USAGE, "the API key must be printable ASCII, on one line");
-    return true;
-}
-
 static void note_model(struct subject *s, const json_t *models)
 {
     for (size_t i = 0; i < json_array_size(models); i++) {
@@ -159,7 +152,7 @@ struct subject *subject_open(const struct subject_options *options, struct error
     if (options->api_key && !*options->api_key)
         s->options.api_key = NULL;
     s->model = options->model ? xstrdup(options->model) : NULL;
-    s->url = check_key(options->api_key, err) ? base_of(options->url, err) : NULL;
+    s->url = access_check_key_form(s->options.api_key, "the API key", err) ? base_of(options->url, err) : NULL;
     if (s->url)
         s->client = http_client_new(&(struct http_options){.token = s->options.api_key,
                                                            .token_url = s->url,
