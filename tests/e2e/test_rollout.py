@@ -68,6 +68,15 @@ def test_the_split_follows_its_weight_and_a_conversation_keeps_its_version(gatew
     assert 40 <= firsts.count("new") <= 110
     assert [take_turn(gateway, messages) for messages in talks[:60]] == firsts[:60]
     assert {take_turn(gateway, messages) for messages in earlier} == {"old"}
+
+
+def test_the_metrics_follow_a_rollout(gateway, new):
+    judging(gateway, new, steps=[25])
+    newcomers(gateway)
+    metrics = gateway.metrics()
+    assert metrics['cairn_gateway_rollout_state{state="judging"}'] == 1
+    assert metrics["cairn_gateway_rollout_share"] == 0.25
+    assert metrics['cairn_gateway_rollout_measure{measure="errors"}'] == 0
     assert_promtool_accepts(gateway)
 
 

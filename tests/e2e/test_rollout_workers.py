@@ -50,7 +50,7 @@ def test_a_good_version_is_promoted(cairn, gateway, new):
 
 
 def assert_rolled_back(gateway, canary, cause, words, may_be_refused=False, **settings):
-    with Load(gateway, may_be_refused=may_be_refused) as load:
+    with Load(gateway, 6, may_be_refused) as load:
         start(gateway, "v2", canary, **settings)
         rollout = wait_for_rollout(gateway, "rolled_back")
         assert load.next_turns() == {"old"}

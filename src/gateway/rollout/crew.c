@@ -10,9 +10,6 @@
 /* Once it has won or lost, a rollout tries so often to start the winner's replicas. */
 enum { MOST_FAILED_STARTS = 3 };
 
-/* After the gateway's own start, a replica is expected for so long, although it is no launch. */
-static const double first_check_s = 10;
-
 #define SAY(text, ...) \
     (snprintf(text, sizeof(text), __VA_ARGS__), (text)[utf8_valid_length(text, strlen(text))] = '\0', text)
 
@@ -101,11 +98,11 @@ static int count_faults(const struct crew *c, const char *version, const struct 
 
 struct census {
     struct headcount heads;
-    int n_fixed;                /* of the ready and the coming, those that the rollout may not stop */
+    int n_fixed;                /* of the ready, those that the rollout may not stop */
     const struct launch *unfit; /* one that is coming */
 };
 
-static struct census take_census(const struct crew *c, const char *version, enum pool_kind pool, double now_s)
+static struct census take_census(const struct crew *c, const char *version, enum pool_kind pool)
 {
     struct census n = {0};
     for (size_t i = 0; i < launcher_count(c->launcher); i++) {
@@ -124,12 +121,9 @@ static struct census take_census(const struct crew *c, const char *version, enum
         if (!belongs(r, version, pool))
             continue;
         const bool is_foreign = r->source != SOURCE_LAUNCHER, is_ready = r->state == REPLICA_READY;
-        const bool is_expected =
-            is_foreign && r->state == REPLICA_STARTING && now_s - r->added_s < first_check_s;
         n.heads.n_ready += is_ready;
-        n.heads.n_coming += is_expected;
-        n.n_fixed += is_expected || (is_ready && is_foreign &&
-                                     !(c->record->launches && launcher_can_stop(c->launcher, r->url)));
+        n.n_fixed +=
+            is_ready && is_foreign && !(c->record->launches && launcher_can_stop(c->launcher, r->url));
     }
     return n;
 }
@@ -197,7 +191,7 @@ static void note_fault(struct crew *c, struct changeover *x, struct scene *s)
     }
 }
 
-static void change_over(struct crew *c, struct scene *s, bool acts, double now_s)
+static void change_over(struct crew *c, struct scene *s, bool acts)
 {
     const struct course *course = &c->record->course;
     const bool goes_back = course->state == ROLLOUT_ROLLING_BACK;
@@ -210,8 +204,8 @@ static void change_over(struct crew *c, struct scene *s, bool acts, double now_s
     };
     note_fault(c, &x, s);
     for (int pool = 0; pool < N_POOLS; pool++) {
-        x.ins[pool] = take_census(c, x.in, pool, now_s);
-        x.outs[pool] = take_census(c, x.out, pool, now_s);
+        x.ins[pool] = take_census(c, x.in, pool);
+        x.outs[pool] = take_census(c, x.out, pool);
         x.is_short[pool] = n_present(x.ins[pool]) + n_present(x.outs[pool]) < c->record->sizes[pool];
         x.is_any_short |=
             x.is_short[pool] && n_present(x.ins[pool]) < replacement_wanted(c->record->sizes[pool], x.share);
@@ -264,7 +258,7 @@ static void look_at_fleet(struct crew *c, struct scene *s, bool *has_latecomers)
         s->trouble = "it has only prefill replicas";
 }
 
-struct scene crew_survey(struct crew *c, bool acts, double now_s)
+struct scene crew_survey(struct crew *c, bool acts)
 {
     const struct course *course = &c->record->course;
     struct scene s = {0};
@@ -273,7 +267,7 @@ struct scene crew_survey(struct crew *c, bool acts, double now_s)
     bool has_latecomers = false;
     look_at_fleet(c, &s, &has_latecomers);
     s.memory = memory_read(c->fleet, course->from, course->to);
-    change_over(c, &s, acts, now_s);
+    change_over(c, &s, acts);
     /* The first step waits for them all, so that none goes unverified. */
     if (course->state == ROLLOUT_PREPARING && course->n_steps_begun == 0)
         s.is_staffed &= !has_latecomers;

@@ -27,7 +27,7 @@ void crew_forgive(struct crew *c);
 
 /* Fills in all but the verification. The texts last until the next call. If `acts`, it also takes the next
  * step in each pool. */
-struct scene crew_survey(struct crew *c, bool acts, double now_s);
+struct scene crew_survey(struct crew *c, bool acts);
 
 /* Whether a replica serves, or is expected to. */
 static inline bool replica_is_in_service(const struct replica *r)

@@ -68,15 +68,11 @@ static void log_decision(struct rollout *r, const char *action, const char *reas
         json_array_remove(list, RECORD_DECISIONS);
 }
 
-/* A worker's version may be unknown until its first health check. */
-static bool may_have_replica(const struct fleet *f, const char *version, bool counts_unknown)
+static bool has_replica(const struct fleet *f, const char *version)
 {
-    for (size_t i = 0; i < f->n_replicas; i++) {
-        const struct replica *w = f->replicas[i];
-        const bool is_unknown = counts_unknown && !w->has_given_version && !w->was_checked;
-        if (replica_is_in_service(w) && (is_unknown || strcmp(w->version, version) == 0))
+    for (size_t i = 0; i < f->n_replicas; i++)
+        if (replica_is_in_service(f->replicas[i]) && strcmp(f->replicas[i]->version, version) == 0)
             return true;
-    }
     return false;
 }
 
@@ -107,7 +103,7 @@ static size_t split_at_rest(struct rollout *r, const struct scene *scene, struct
 {
     const struct course *c = &r->record.course;
     const char *stable = r->record.stable;
-    const size_t n_others = *stable && !may_have_replica(&r->gateway->fleet, stable, !r->is_orphaned)
+    const size_t n_others = *stable && r->gateway->has_settled && !has_replica(&r->gateway->fleet, stable)
                                 ? split_among_others(r, shares)
                                 : 0;
     if (n_others && !r->is_orphaned)
@@ -151,7 +147,7 @@ static void steer(struct rollout *r, const struct scene *scene)
 
 struct scene rollout_look(struct rollout *r)
 {
-    struct scene scene = crew_survey(&r->crew, false, clock_seconds());
+    struct scene scene = crew_survey(&r->crew, false);
     scene.verification_reason = r->vetting.reason;
     return scene;
 }
@@ -218,11 +214,12 @@ static void tick(void *self, double now_s)
     struct course *c = &r->record.course;
     const double elapsed_s = MAX(MIN(now_s - r->ticked_s, longest_tick_s), 0);
     r->ticked_s = now_s;
-    if (r->gateway->is_stopping)
+    /* Until their first checks, the replicas would all seem to be missing. */
+    if (!r->gateway->has_settled || r->gateway->is_stopping)
         return;
     heed_named_stable(r);
     const enum rollout_state before = c->state;
-    struct scene scene = crew_survey(&r->crew, true, now_s);
+    struct scene scene = crew_survey(&r->crew, true);
     if (c->state == ROLLOUT_VERIFYING)
         vetting_advance(&r->vetting, r->gateway, c, now_s, &scene);
     if (course_advance(c, &scene, elapsed_s))

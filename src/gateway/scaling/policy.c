@@ -285,6 +285,8 @@ bool policy_observe(struct pool_policy *p, const struct scaling_rules *rules, co
         p->has_begun = true;
         p->begun_s = p->seen_s = now_s;
         want(p, rules->min, "that is its minimum");
+        p->n_owed =
+            MAX(p->wanted - view->n_ready - view->n_coming - view->n_leaving, 0); /* after a restart */
     }
     if (p->wanted < rules->min)
         want(p, rules->min, "that is its minimum");

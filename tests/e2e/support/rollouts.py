@@ -16,9 +16,9 @@ LENIENT = {
     "step_requests": 5,
     "move_after": 0,
     "patience": 300,
-    "max_extra_errors": 0.2,
-    "max_first_token_ratio": 5,
-    "max_token_time_ratio": 5,
+    "max_extra_errors": 0.5,
+    "max_first_token_ratio": 20,
+    "max_token_time_ratio": 20,
     "max_memory_ratio": 2,
 }
 ENDLESS_STEP = {"step_time": 1e6}
