@@ -58,7 +58,9 @@ static int64_t prompt_tokens(const struct attempt *a)
 
 static int64_t generated_tokens(const struct attempt *a)
 {
-    return a->reply.figures.generated_tokens + a->reply.n_deltas;
+    const struct figures *f = &a->reply.figures;
+    return f->status || a->reply.has_usage ? f->generated_tokens
+                                           : MAX(f->generated_tokens, a->reply.n_deltas);
 }
 
 void attempt_follow(struct attempt *a, double now_s)

@@ -68,7 +68,7 @@ static void *read_body(void *context)
 /* Counts the body, while it is needed, and what is held of the reply. */
 static bool hold_memory(struct relay *r)
 {
-    const size_t held_bytes = r->attempt.pending.length > HELD_BYTES ? r->attempt.pending.capacity : 0;
+    const size_t held_bytes = r->attempt.pending.length > BACKLOG_BYTES ? r->attempt.pending.capacity : 0;
     return http_call_hold(r->inquiry.call, (r->errand.body ? r->errand.length : 0) + held_bytes,
                           &(struct error){0});
 }
@@ -227,7 +227,10 @@ static void complete(struct relay *r, double now_s)
                                                : a->reply.figures.status;
     const bool has_body = status != 204 && status != 304;
     char *type = xstrdup(content_type(a->upstream));
+    const char *declared = headers_find(&a->upstream->headers, "Content-Length");
+    const bool is_head = strcmp(r->errand.method, "HEAD") == 0;
     struct buffer body = a->pending;
+    const size_t length = !has_body ? 0 : is_head && declared ? strtoull(declared, NULL, 10) : body.length;
     a->pending = (struct buffer){0};
     if (!r->has_begun)
         give_headers(r);
@@ -236,7 +239,7 @@ static void complete(struct relay *r, double now_s)
     if (r->has_begun)
         inquiry_end_stream(&r->inquiry, status);
     else
-        inquiry_reply(&r->inquiry, status, has_body ? type : NULL, body.data, has_body ? body.length : 0);
+        inquiry_reply(&r->inquiry, status, has_body ? type : NULL, body.data, length);
     r->is_over = true;
     buffer_free(&body);
     free(type);

@@ -29,7 +29,6 @@ static void read_usage(struct reply *r, struct span usage)
         return;
     r->figures = (struct figures){0, prompt, MIN(MAX(cached, 0), prompt), generated, 0, 0};
     r->has_usage = true;
-    r->n_deltas = 0;
 }
 
 void reply_read_body(struct reply *r, const struct buffer *body)
@@ -104,7 +103,6 @@ static bool read_event(struct reply *r, struct span event)
         if (figures_parse(text.at, span_length(text), &r->figures)) {
             r->has_figures = true;
             r->has_token |= r->figures.generated_tokens > 0;
-            r->n_deltas = 0;
         }
         return false;
     }

@@ -13,7 +13,7 @@ struct reply {
     enum api api;
     struct figures figures; /* from the worker, or from its `usage` */
     bool has_figures, has_usage;
-    int64_t n_deltas;  /* events with generated text, since the last figures */
+    int64_t n_deltas;  /* events with generated text */
     bool has_token;    /* the first has come */
     bool has_finished; /* a choice has, so a stream may end without [DONE] */
     bool is_over;      /* its closing event has come, or an error */

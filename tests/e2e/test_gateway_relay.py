@@ -200,6 +200,7 @@ def ask_with_package(gateway, path):
     return client.completions.create(model="m", prompt="hi", stream=True)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 @pytest.mark.parametrize("end", ["reset", "close", "clean", "stall"])
 def test_a_stream_that_breaks_in_mid_event_ends_in_an_error_that_clients_raise(cairn, mock, end):
     import anthropic

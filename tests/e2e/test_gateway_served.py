@@ -9,7 +9,7 @@ import pytest
 from gateway_load import many_turns, open_streams
 from support.gateway import Gateway, chat
 from support.handover import EXACT, answer, prefiller
-from support.server import Server, wait_for
+from support.server import Server
 
 CHAT = "/v1/chat/completions"
 KEY = ("--api-key", "shared")
@@ -30,10 +30,6 @@ def gateway(cairn, servers):
         running.wait_until_idle()
 
 
-def total(servers, name):
-    return sum(server.metrics()[f"cairn_{name}_tokens_total"] for server in servers)
-
-
 def test_streams_have_the_workers_bytes_and_the_gateway_its_figures(gateway, servers):
     def plain(server, path, body):
         text = server.post(path, body | {"stream": True, "cache_salt": server.url})
@@ -45,12 +41,14 @@ def test_streams_have_the_workers_bytes_and_the_gateway_its_figures(gateway, ser
         "/v1/messages": chat("hello again", model="m", **GREEDY),
         "/v1/responses": {"input": "hello once more", "temperature": 0, "max_output_tokens": 16},
     }
-    before = [total(servers, name) for name in ("prompt", "generated")]
+    starts = [len(server.log()) for server in servers]
     relayed = [plain(gateway, path, body) for path, body in bodies.items()]
     gateway.post(CHAT, chat("and a whole reply", **GREEDY))
+    gateway.wait_until_idle()
     metrics = gateway.metrics()
-    for name, old in zip(("prompt", "generated"), before, strict=True):
-        wait_for(lambda: total(servers, name) - old == metrics[f"cairn_gateway_{name}_tokens_total"])  # noqa: B023
+    logs = "".join(server.log()[start:] for server, start in zip(servers, starts, strict=True))
+    for name in ("prompt", "cached", "generated"):
+        assert metrics[f"cairn_gateway_{name}_tokens_total"] == sum(map(int, re.findall(rf"{name}=(\d+)", logs)))
     assert metrics['cairn_gateway_tries_total{version="v7",outcome="ok"}'] == 5
     assert relayed == [plain(servers[0], path, body) for path, body in bodies.items()]
 
@@ -123,7 +121,7 @@ def test_the_api_key_vouches_for_nothing(cairn, tiny_k31):
         with Server(cairn, tiny_k31, *role) as decode:
             with Gateway(cairn, *KEY, "--handover-key", KEY[1], workers=[other, decode]) as gateway:
                 answer(gateway, list(range(10, 210)))
-            assert total([listed, other], "prompt") == 0
+            assert [server.metrics()["cairn_prompt_tokens_total"] for server in (listed, other)] == [0, 0]
 
 
 def test_many_turns_recompute_under_half_of_what_round_robin_does(cairn, tiny_k31):
