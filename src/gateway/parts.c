@@ -5,5 +5,6 @@
 #include "gateway/web/page.h"
 
 const struct gateway_part *const gateway_parts[] = {
+    /* scaler.h has the reason for this order. */
     &launcher_part, &rollout_part, &scaler_part, &page_part, NULL,
 };

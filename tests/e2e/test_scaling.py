@@ -136,6 +136,36 @@ def test_a_listed_worker_counts_for_its_pool_and_gives_its_version(cairn, tmp_pa
             assert [(launch["pool"], launch["version"]) for launch in launches] == [("prefill", "v3")]
 
 
+def test_a_launch_whose_version_gets_no_traffic_is_stopped(cairn, tmp_path):
+    with MockWorker() as old, MockWorker(report={"version": "v2"}) as new:
+        launcher = {"start": ["echo", old.url], "stop": ["true"]}
+        with Launching(cairn, tmp_path, launcher | {"stop_on_exit": False}, {"max": 1, "version": "v1"}) as g:
+            g.wait_for_launches(1)
+        with Launching(cairn, tmp_path, launcher, {"max": 1}, [new], rollout={"stable": "v2"}) as g:
+            assert g.wait_for_launches(1, "ended")[0]["version"] == "v1"
+            assert "its version gets no new conversations" in g.reasons()
+
+
+def test_a_rollout_in_place_leaves_the_pool_its_size_and_the_scaler_the_new_version(cairn, tmp_path):
+    with MockWorker() as first, MockWorker() as second:
+        start = shell('shift "$0"; echo "$1"', "{slot}", first.url, second.url)
+        with Launching(
+            cairn,
+            tmp_path,
+            {"start": start, "stop": ["true"], "slots": 2},
+            {"min": 2, "max": 2, "version": "v1"},
+        ) as g:
+            g.wait_for_launches(2)
+            g.admin("POST", "rollout/start", {"version": "v2", "move_after": 0})
+            wait_for(lambda: g.report()["rollout"]["state"] == "judging")
+            g.admin("POST", "rollout/promote", {})
+            wait_for(lambda: g.report()["rollout"]["state"] == "promoted")
+            assert [launch["version"] for launch in g.launches()] == ["v1", "v1", "v2", "v2"]
+            g.admin("POST", "workers/remove", {"url": first.url})
+            wait_for(lambda: len(g.launches("ended")) == 3)
+            assert [launch["version"] for launch in g.wait_for_launches(2)] == ["v2", "v2"]
+
+
 def test_a_request_wakes_an_empty_pool(cairn, tmp_path):
     with MockWorker() as worker:
         launcher = {"start": ["echo", worker.url], "stop": ["true"]}

@@ -45,6 +45,13 @@ static void choose_version(struct scaler *s)
         snprintf(s->version, sizeof s->version, "%s", version);
 }
 
+/* A canary that waits for its rollout, or a version that has lost one, is no help with the load. */
+static bool gets_traffic(const struct scaler *s, const char *version)
+{
+    const struct version_share *share = fleet_share(&s->gateway->fleet, version);
+    return s->gateway->fleet.n_shares == 0 || (share && share->share > 0) || strcmp(version, s->version) == 0;
+}
+
 /* One that somebody else has started is expected for as long as a start takes, and then made up for. */
 static void view_fleet(const struct scaler *s, enum pool_kind pool, struct pool_view *v, double now_s)
 {
@@ -56,9 +63,10 @@ static void view_fleet(const struct scaler *s, enum pool_kind pool, struct pool_
         const struct replica *r = f->replicas[i];
         if (r->pool != pool)
             continue;
-        v->n_ready += r->state == REPLICA_READY;
-        v->n_coming +=
-            r->state == REPLICA_STARTING && r->source != SOURCE_LAUNCHER && now_s - r->added_s < patience_s;
+        const bool helps = gets_traffic(s, r->version);
+        v->n_ready += helps && r->state == REPLICA_READY;
+        v->n_coming += helps && r->state == REPLICA_STARTING && r->source != SOURCE_LAUNCHER &&
+                       now_s - r->added_s < patience_s;
         const bool has_report = r->report.is_known && r->state == REPLICA_READY; /* any other's is stale */
         if (!has_report) {
             v->n_requests += r->load.n_requests;
@@ -88,7 +96,8 @@ static const struct replica *replica_of(const struct scaler *s, const struct lau
  */
 static bool counts(const struct scaler *s, enum pool_kind pool, const struct launch *launch)
 {
-    if (strcmp(launch->pool, pool_names[pool]) != 0 || launch->state > LAUNCH_RUNNING)
+    if (strcmp(launch->pool, pool_names[pool]) != 0 || launch->state > LAUNCH_RUNNING ||
+        !gets_traffic(s, launch->version))
         return false;
     const struct replica *r = replica_of(s, launch);
     return !r || r->state < REPLICA_DRAINING;
@@ -149,10 +158,8 @@ static void stop_one(struct scaler *s, enum pool_kind pool)
         const struct replica *r = replica_of(s, launch);
         spares[n] = (struct spare_replica){.began_s = launch->began_s};
         if (r && r->state == REPLICA_READY) {
-            const struct version_share *share = fleet_share(f, r->version);
             spares[n].is_ready = true;
-            spares[n].is_last_of_version = (share ? share->share > 0 : strcmp(r->version, s->version) == 0) &&
-                                           fleet_count(f, r->version, pool, REPLICA_READY) == 1;
+            spares[n].is_last_of_version = fleet_count(f, r->version, pool, REPLICA_READY) == 1;
             spares[n].n_requests = r->load.n_requests;
             spares[n].held_tokens = MAX(r->load.held_tokens, r->report.held_tokens);
             spares[n].cached_tokens = r->report.cached_tokens;
@@ -168,6 +175,16 @@ static void stop_one(struct scaler *s, enum pool_kind pool)
     free(spares);
 }
 
+static void stop_unused_versions(struct scaler *s, enum pool_kind pool)
+{
+    for (size_t i = 0; i < launcher_count(s->launcher); i++) {
+        const struct launch *launch = launcher_at(s->launcher, i);
+        if (launch->state <= LAUNCH_RUNNING && strcmp(launch->pool, pool_names[pool]) == 0 &&
+            !gets_traffic(s, launch->version))
+            launcher_cancel(s->launcher, launch->id, "its version gets no new conversations");
+    }
+}
+
 static void scale(struct scaler *s, enum pool_kind pool, double now_s)
 {
     struct scaled_pool *p = &s->pools[pool];
@@ -179,6 +196,8 @@ static void scale(struct scaler *s, enum pool_kind pool, double now_s)
         decisions_add(&s->gateway->decisions, scaler_part.name, action, "%s", p->policy.reason);
         free(action);
     }
+    if (p->view.has_launcher && !p->view.is_rolling_out && p->view.n_ready > 0)
+        stop_unused_versions(s, pool);
     const enum scaling_move move = policy_move(&p->policy, &p->view, now_s);
     if (move == MOVE_START)
         start_one(s, pool, now_s);
