@@ -26,7 +26,7 @@ function headline({ state, stable, from, to, step, steps, share }) {
   if (state === "idle")
     return ["None is under way.", ...(stable ? [" The stable version is ", named(stable), "."] : [])];
   const place = state === "judging" ? `step ${step} of ${steps.length}, with ` : "with ";
-  return [badge(state), " ", named(from), " to ", named(to), `, ${place}${percent(share)} of new conversations`];
+  return [badge(state), " ", named(to), " in place of ", named(from), `, ${place}${percent(share)} of new conversations`];
 }
 
 /** @param {any} rollout */

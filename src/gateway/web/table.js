@@ -28,7 +28,10 @@ export function gauge(share) {
 /** @param {number | null | undefined} count */
 export const whole = (count) => count?.toLocaleString("en") ?? NONE;
 
-/** Gives `parent` these children, and leaves alone those that it has already. @param {Element} parent @param {(Node | string)[]} children */
+/**
+ * Gives `parent` these children, and leaves alone those that it has already.
+ * @param {Element} parent @param {(Node | string)[]} children
+ */
 export function update(parent, children) {
   children.forEach((child, i) => {
     const node = typeof child === "string" ? document.createTextNode(child) : child;

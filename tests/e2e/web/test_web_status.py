@@ -70,7 +70,9 @@ def test_it_follows_the_fleet_and_a_rollout_until_the_gateway_goes(browser, cair
             expect(rows(tab, "Pools")).to_have_text([re.compile(r"plain11")])
 
             gateway.admin("POST", "rollout/start", {"version": "v2", "workers": [new.url], "steps": [20, 60]})
-            expect(section(tab, "Rollout")).to_contain_text("judging v1 to v2, step 1 of 2, with 20%")
+            expect(section(tab, "Rollout")).to_contain_text(
+                "judging v2 in place of v1, step 1 of 2, with 20%"
+            )
             expect(rows(tab, "Rollout").first).to_contain_text("Errors")
             expect(rows(tab, "Traffic")).to_have_text([re.compile("v180%"), re.compile("v220%")])
             config.write_text("{")
