@@ -10,5 +10,5 @@ function(embed_beside path)
     set_property(SOURCE ${folder}/${name}.c APPEND PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/plan)
 endfunction()
 
-embed_beside(src/plan/hardware_builtin.json)
+embed_beside(src/plan/hardware/builtin.json)
 embed_beside(src/cli/plan_html.css)

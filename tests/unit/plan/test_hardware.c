@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
-#include "plan/hardware.h"
+#include "plan/hardware/hardware.h"
 #include "support/check.h"
 
 static const uint64_t GIB = 1 << 30;

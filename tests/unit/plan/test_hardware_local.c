@@ -10,7 +10,7 @@
 #include "base/machine.h"
 #include "base/path.h"
 #include "base/random.h"
-#include "plan/hardware_parts.h"
+#include "plan/hardware/parts.h"
 #include "support/check.h"
 
 enum { SHARD_BYTES = 17 << 20 };

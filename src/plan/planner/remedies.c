@@ -1,8 +1,8 @@
-#include "plan/remedies.h"
+#include "plan/planner/remedies.h"
 
 #include "base/alloc.h"
 #include "base/units.h"
-#include "plan/layout_report.h"
+#include "plan/planner/layout_report.h"
 
 enum { LARGE_STEP_TOKENS = 4096, LEAST_CONTEXT = 256 };
 

@@ -1,4 +1,4 @@
-#include "plan/targets.h"
+#include "plan/planner/targets.h"
 
 #include "backend/ascend/packing.h"
 #include "backend/cpu/cpu.h"

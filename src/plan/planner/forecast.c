@@ -1,4 +1,4 @@
-#include "plan/forecast.h"
+#include "plan/planner/forecast.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "base/machine.h"
 #include "base/units.h"
-#include "plan/hardware_parts.h"
+#include "plan/hardware/parts.h"
 
 enum { MAX_CPUS = 8192, MEASURING_MIB = 288, THREAD_MEASURING_MIB = 16 /* see backend/cpu/ceilings.c */ };
 

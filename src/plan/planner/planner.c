@@ -1,4 +1,4 @@
-#include "plan/planner.h"
+#include "plan/planner/planner.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/machine.h"
 #include "base/units.h"
-#include "plan/targets.h"
+#include "plan/planner/targets.h"
 
 struct planner *planner_open(const struct question *q, struct error *err)
 {

@@ -2,7 +2,7 @@
  * the other four is paired with its best. */
 #pragma once
 
-#include "plan/planner.h"
+#include "plan/planner/planner.h"
 
 struct verdicts {
     struct verdict *list;
@@ -34,6 +34,7 @@ struct pools {
 
 enum { MAX_SPLITS = 7 };
 
-/* Splits the devices near each eighth, or a large number near each quarter, and always between nodes. Returns the number of splits in which both pools work, best first.
+/* Splits the devices near each eighth, or a large number near each quarter, and always between nodes. Returns
+ * the number of splits in which both pools work, best first.
  */
 int search_pools(struct planner *p, int n_devices, struct pools out[MAX_SPLITS]);

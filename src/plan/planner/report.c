@@ -1,8 +1,8 @@
-#include "plan/report.h"
+#include "plan/planner/report.h"
 
 #include "base/alloc.h"
-#include "plan/layout_report.h"
-#include "plan/remedies.h"
+#include "plan/planner/layout_report.h"
+#include "plan/planner/remedies.h"
 #include "plan/totals.h"
 
 enum { REPORT_VERSION = 1, N_CURVES = 8 };

@@ -1,4 +1,4 @@
-#include "plan/hardware.h"
+#include "plan/hardware/hardware.h"
 
 #include <limits.h>
 #include <math.h>

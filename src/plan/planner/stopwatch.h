@@ -7,7 +7,7 @@
 #pragma once
 
 #include "plan/budget.h"
-#include "plan/speeds.h"
+#include "plan/planner/speeds.h"
 
 enum cause { CAUSE_MEMORY, CAUSE_ARITHMETIC, CAUSE_LAUNCHES, CAUSE_LINKS, CAUSE_DISK, CAUSE_LOGITS, CAUSES };
 

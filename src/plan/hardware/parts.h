@@ -1,7 +1,7 @@
 /* What the files behind hardware.h share. */
 #pragma once
 
-#include "plan/hardware.h"
+#include "plan/hardware/hardware.h"
 
 /* Reads a description, whose fields replace those of `base`, which is optional. The caller has dealt with the
  * field "base" itself. `name` stands in for a missing "name". */

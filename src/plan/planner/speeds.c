@@ -1,4 +1,4 @@
-#include "plan/speeds.h"
+#include "plan/planner/speeds.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
  * JSON list. */
 #pragma once
 
-#include "plan/search.h"
+#include "plan/planner/search.h"
 
 /* Changes after which a layout fits and meets the limits. `best` is the nearest without them. */
 json_t *find_remedies(struct planner *p, const struct verdict *best);

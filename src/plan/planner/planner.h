@@ -3,7 +3,7 @@
 #pragma once
 
 #include "plan/allotment.h"
-#include "plan/forecast.h"
+#include "plan/planner/forecast.h"
 
 /* Plain data, which borrows its strings. */
 struct question {

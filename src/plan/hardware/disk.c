@@ -16,7 +16,7 @@
 #include "base/path.h"
 #include "base/random.h"
 #include "base/units.h"
-#include "plan/hardware_parts.h"
+#include "plan/hardware/parts.h"
 
 enum {
     READ_BYTES = 1 << 20,

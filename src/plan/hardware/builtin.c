@@ -1,4 +1,4 @@
-/* The devices of hardware_builtin.json, and finding a description by its name. */
+/* The devices of builtin.json, and finding a description by its name. */
 #include <assert.h>
 #include <ctype.h>
 #include <stdio.h>
@@ -9,13 +9,13 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/spelling.h"
-#include "plan/hardware_parts.h"
-#include "plan/hardware_units.h"
+#include "plan/hardware/parts.h"
+#include "plan/hardware/units.h"
 
 #define VENDOR "ascend-"
 
 static const unsigned char builtin_text[] = {
-#include "hardware_builtin.inc"
+#include "builtin.inc"
 };
 
 /* A new reference to the list. */

@@ -1,4 +1,4 @@
-#include "plan/search.h"
+#include "plan/planner/search.h"
 
 #include <math.h>
 

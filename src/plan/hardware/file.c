@@ -7,8 +7,8 @@
 #include "base/alloc.h"
 #include "base/spelling.h"
 #include "base/utf8.h"
-#include "plan/hardware_parts.h"
-#include "plan/hardware_units.h"
+#include "plan/hardware/parts.h"
+#include "plan/hardware/units.h"
 
 enum {
     MOST_DEVICES = 1 << 20,

@@ -1,4 +1,4 @@
-#include "plan/hardware_units.h"
+#include "plan/hardware/units.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "plan/stopwatch.h"
+#include "plan/planner/stopwatch.h"
 
 #include <math.h>
 

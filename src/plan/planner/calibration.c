@@ -1,7 +1,7 @@
 /* Reads the result of `cairn profile --json`. */
 #include "backend/count/cost.h"
 #include "base/alloc.h"
-#include "plan/speeds.h"
+#include "plan/planner/speeds.h"
 
 static const double HUGE_FIGURE = 1e24;
 

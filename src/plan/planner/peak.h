@@ -2,7 +2,7 @@
  * memory only as it is touched; an NPU gives all of it at the start, in blocks. */
 #pragma once
 
-#include "plan/planner.h"
+#include "plan/planner/planner.h"
 
 /* Each is of the fullest rank, and rank 0's includes the driver. */
 struct peaks {

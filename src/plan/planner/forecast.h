@@ -2,7 +2,7 @@
  * follow one another through a pipeline. */
 #pragma once
 
-#include "plan/stopwatch.h"
+#include "plan/planner/stopwatch.h"
 
 /* So many users each send a request as soon as their last has ended. Of a request's `context` tokens, the
  * last are generated, those before are its prompt, and any before those are cached. */

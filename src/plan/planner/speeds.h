@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/count/count.h"
-#include "plan/hardware.h"
+#include "plan/hardware/hardware.h"
 
 enum step_kind { STEP_PREFILL, STEP_DECODE, STEP_KINDS };
 

@@ -1,10 +1,10 @@
-#include "plan/layout_report.h"
+#include "plan/planner/layout_report.h"
 
 #include <math.h>
 
 #include "base/alloc.h"
 #include "base/utf8.h"
-#include "plan/peak.h"
+#include "plan/planner/peak.h"
 
 enum { MAX_POINTS = 24, PREFILL_PORT = 8081 };
 

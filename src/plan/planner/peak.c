@@ -1,4 +1,4 @@
-#include "plan/peak.h"
+#include "plan/planner/peak.h"
 
 #include <math.h>
 
