@@ -32,7 +32,7 @@ def gateway(cairn, servers):
 
 def test_streams_have_the_workers_bytes_and_the_gateway_its_figures(gateway, servers):
     def plain(server, path, body):
-        text = server.post(path, body | {"stream": True, "cache_salt": server.url})
+        text = server.post(path, body | {"stream": True, "cache_salt": server.url + path})
         return re.sub(r'"(id|item_id|created|created_at|completed_at)":("[^"]*"|\d+)', "", text)
 
     bodies = {
@@ -43,13 +43,17 @@ def test_streams_have_the_workers_bytes_and_the_gateway_its_figures(gateway, ser
     }
     starts = [len(server.log()) for server in servers]
     relayed = [plain(gateway, path, body) for path, body in bodies.items()]
-    gateway.post(CHAT, chat("and a whole reply", **GREEDY))
+    for _ in range(2):
+        gateway.post(CHAT, chat("and a whole reply", **GREEDY))
     gateway.wait_until_idle()
     metrics = gateway.metrics()
     logs = "".join(server.log()[start:] for server, start in zip(servers, starts, strict=True))
     for name in ("prompt", "cached", "generated"):
-        assert metrics[f"cairn_gateway_{name}_tokens_total"] == sum(map(int, re.findall(rf"{name}=(\d+)", logs)))
-    assert metrics['cairn_gateway_tries_total{version="v7",outcome="ok"}'] == 5
+        assert metrics[f"cairn_gateway_{name}_tokens_total"] == sum(
+            map(int, re.findall(rf"{name}=(\d+)", logs))
+        )
+    assert metrics['cairn_gateway_tries_total{version="v7",outcome="ok"}'] == 6
+    assert metrics["cairn_gateway_cached_tokens_total"] > 0
     assert relayed == [plain(servers[0], path, body) for path, body in bodies.items()]
 
     report = gateway.replicas()[servers[0].url]["report"]
