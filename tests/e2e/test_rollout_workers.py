@@ -79,7 +79,7 @@ def test_a_memory_hungry_version_is_rolled_back(cairn, tiny_k31, gateway, tmp_pa
     config["vision_config"] |= {"vt_intermediate_size": 16384, "vt_num_hidden_layers": 40}
     (folder / "config.json").write_text(json.dumps(config))
     with worker(cairn, folder, "hungry", "--random-weights") as hungry:
-        assert_rolled_back(gateway, hungry, "memory", "memory: ", patience=2)
+        assert_rolled_back(gateway, hungry, "memory", "memory: ", patience=2, max_memory_ratio=1.5)
 
 
 def test_a_version_must_pass_verification_before_any_traffic(cairn, tiny_k31, gateway, old, new, tmp_path):
@@ -95,23 +95,25 @@ def test_a_version_must_pass_verification_before_any_traffic(cairn, tiny_k31, ga
 
 
 @contextlib.contextmanager
-def launching(cairn, model, folder, slots):
-    """Yields a function that makes a gateway, which keeps three workers of v1 running."""
+def launching(cairn, model, folder, slots, **sizes):
+    """Yields a function that makes a gateway, which keeps so many workers of v1 running in each pool."""
     serve = [str(cairn.path), "serve", str(model), *SMALL, "--port", "{port}", "--model-name", "{version}"]
     config = {
         "launcher": {
-            "start": serve,
+            "start": serve if "plain" in sizes else [*serve, "--role", "{pool}"],
             "slots": slots,
             "stop_on_exit": True,
             "overrides": [{"version": "broken", "start": ["false", "{port}"]}],
         },
-        "scaling": {"version": "v1", "pools": {"plain": {"min": 3, "max": 3}}},
+        "scaling": {"version": "v1", "pools": {pool: {"min": n, "max": n} for pool, n in sizes.items()}},
     }
     path = write_config(folder / "gateway.json", config)
     try:
-        yield lambda: Gateway(cairn, "--config", path)
+        yield lambda: Gateway(cairn, "--config", path, env={"CAIRN_HANDOVER_KEY": "k" * 32})
     except BaseException:
-        with Gateway(cairn, "--config", path):  # finds the workers, and stops them
+        with Gateway(
+            cairn, "--config", path, env={"CAIRN_HANDOVER_KEY": "k" * 32}
+        ):  # finds the workers, and stops them
             pass
         raise
 
@@ -134,7 +136,7 @@ def follow(gateway, state):
 
 
 def test_without_spare_devices_replicas_are_replaced_one_at_a_time_and_put_back(cairn, tiny_k31, tmp_path):
-    with launching(cairn, tiny_k31, tmp_path, slots=3) as make_gateway, make_gateway() as gateway:
+    with launching(cairn, tiny_k31, tmp_path, slots=3, plain=3) as make_gateway, make_gateway() as gateway:
         wait_for(lambda: ready_versions(gateway) == ["v1"] * 3)
         with Load(gateway, 2) as load:
             start(gateway, "broken")
@@ -154,8 +156,27 @@ def test_without_spare_devices_replicas_are_replaced_one_at_a_time_and_put_back(
             assert load.next_turns() == {"v3"}
 
 
+def test_pools_that_share_all_devices_each_get_back_what_they_free(cairn, tiny_k31, tmp_path):
+    with (
+        launching(cairn, tiny_k31, tmp_path, 4, prefill=2, decode=2) as make_gateway,
+        make_gateway() as gateway,
+    ):
+        wait_for(lambda: ready_versions(gateway) == ["v1"] * 4)
+        with Load(gateway, 2):
+            start(gateway, "v2", steps=[50])
+            wait_for_rollout(gateway, "promoted")
+        pools = sorted((r["version"], r["pool"]) for r in gateway.replicas().values())
+        assert pools == [("v2", "decode")] * 2 + [("v2", "prefill")] * 2
+
+
+def test_the_only_replica_is_not_given_up(cairn, tiny_k31, tmp_path):
+    with launching(cairn, tiny_k31, tmp_path, 1, plain=1) as make_gateway, make_gateway() as gateway:
+        wait_for(lambda: ready_versions(gateway))
+        assert "no devices are spare" in command(cairn, gateway, "start", "v2", status=1).stderr
+
+
 def test_launched_replicas_outlive_a_killed_gateway_and_a_dead_one_rolls_back(cairn, tiny_k31, tmp_path):
-    with launching(cairn, tiny_k31, tmp_path, slots=6) as make_gateway:
+    with launching(cairn, tiny_k31, tmp_path, slots=6, plain=3) as make_gateway:
         with make_gateway() as gateway:
             wait_for(lambda: ready_versions(gateway) == ["v1"] * 3)
             start(gateway, "v2", **ENDLESS_STEP)
