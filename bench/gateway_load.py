@@ -16,7 +16,8 @@ from typing import Any
 
 from load_clients import HOST, TIMEOUT_S, peak_memory_bytes, server_process
 
-WORDS = "the a of and to in river stone cloud maple copper window garden winter letter market".split()
+WORDS = ["the", "a", "of", "and", "to", "in", "river", "stone", "cloud", "maple", "copper", "window"]
+WORDS += ["garden", "winter", "letter", "market"]
 SYSTEM_WORDS, TURN_WORDS, REPLY_TOKENS = 60, 24, 8
 N_MOCKS, N_ROUNDS, OPENED_AT_ONCE = 4, 10, 200
 TOKEN = b'data: {"choices":[{"delta":{"content":"word "}}]}\n\n'

@@ -135,7 +135,7 @@ static struct group choose_version(struct balancer *b, const struct fleet *f, co
 {
     const struct group own =
         w->recall.bond >= BOND_TURN ? group_of(b, w->recall.memo.version_key, false) : (struct group){0};
-    if (!has_untried(own, w))
+    if (!own.replicas || !has_untried(own, w))
         return draw_version(b, f, w);
     const struct version_share *share = fleet_share(f, own.replicas[0]->version);
     if (!share || share->move_s <= 0 || now_s < share->move_s)

@@ -101,7 +101,8 @@ def test_pairs_stay_within_a_version(cairn, mocks):
         for i in range(2):
             gateway.post(CHAT, chat(f"later {i}"))
         assert d2.seen[-1].headers["X-Cairn-Prefill"] == "none"
-        assert not p1.seen and not p2.seen
+        assert not p1.seen
+        assert not p2.seen
         gateway.wait_until_idle()
 
 

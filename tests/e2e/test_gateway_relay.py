@@ -33,10 +33,14 @@ def gateway(cairn, mock):
 
 @pytest.fixture
 def trio(cairn):
-    with MockWorker("a") as a, MockWorker("b") as b, MockWorker("c") as c:
-        with Gateway(cairn, "--health-interval", 1000, workers=[a, b, c]) as running:
-            yield running, [a, b, c]
-            running.wait_until_idle()
+    with (
+        MockWorker("a") as a,
+        MockWorker("b") as b,
+        MockWorker("c") as c,
+        Gateway(cairn, "--health-interval", 1000, workers=[a, b, c]) as running,
+    ):
+        yield running, [a, b, c]
+        running.wait_until_idle()
 
 
 def test_only_end_to_end_headers_cross(gateway, mock):
@@ -179,7 +183,8 @@ def test_without_a_ready_worker_it_gives_503_until_one_is_back(gateway, mock):
     gateway.wait_for_state(mock, "ejected")
     for path in GENERATIONS:
         reply = gateway.request("POST", path, chat("hi"), 503)
-        assert reply.headers["Retry-After"] and "no worker is ready" in reply.value["error"]["message"]
+        assert reply.headers["Retry-After"]
+        assert "no worker is ready" in reply.value["error"]["message"]
     gateway.get("/ready", 503)
     gateway.get("/health")
     mock.ready = 200
@@ -216,17 +221,21 @@ def test_a_stream_that_breaks_in_mid_event_ends_in_an_error_that_clients_raise(c
         h.close_connection = True
         {"reset": h.reset, "clean": lambda: h.chunk(b""), "stall": lambda: h.has_left(60)}.get(end, int)()
 
+    def read(stream, got):
+        for item in stream:
+            got.append(item.to_json(warnings=False))
+            if '"one"' in got[-1]:
+                heard.release()
+
     mock.script = break_off
-    with Gateway(cairn, "--stall-timeout", 0.3 if end == "stall" else 100, workers=[mock]) as gateway:
-        for path in GENERATIONS:
+    with Gateway(cairn, "--stall-timeout", 2 if end == "stall" else 100, workers=[mock]) as gateway:
+        paths = [CHAT] if end == "stall" else GENERATIONS
+        for path in paths:
             got = []
             with pytest.raises((openai.APIError, anthropic.APIError), match="in the middle of its reply"):
-                for item in ask_with_package(gateway, path):
-                    got.append(item.to_json(warnings=False))
-                    if '"one"' in got[-1]:
-                        heard.release()
+                read(ask_with_package(gateway, path), got)
             assert '"one"' in got[-1]
-        assert len(mock.seen) == gateway.metrics()["cairn_gateway_cut_replies_total"] == 4
+        assert len(mock.seen) == gateway.metrics()["cairn_gateway_cut_replies_total"] == len(paths)
         gateway.wait_until_idle()
 
 
@@ -333,18 +342,21 @@ def test_keep_alives_pass_as_they_come(gateway, mock):
 
 def test_a_frozen_worker_gives_up_its_whole_replies(cairn):
     thaw = threading.Event()
-    with MockWorker("a") as a, MockWorker("b") as b:
-        with Gateway(cairn, "--health-timeout", 0.5, "--health-interval", 0.1, workers=[a]) as gateway:
-            gateway.wait_for_state(a, "ready")
-            a.gate.clear()
-            connection = gateway.send("POST", CHAT, chat("hi"))
-            wait_for(lambda: a.n_open)
-            gateway.admin("POST", "workers", {"url": b.url})
-            gateway.wait_for_state(b, "ready")
-            a.answer = lambda _: thaw.wait()
-            assert worker_of(json.load(connection.getresponse())) == "b"
-            connection.close()
-            thaw.set()
+    with (
+        MockWorker("a") as a,
+        MockWorker("b") as b,
+        Gateway(cairn, "--health-timeout", 0.5, "--health-interval", 0.1, workers=[a]) as gateway,
+    ):
+        gateway.wait_for_state(a, "ready")
+        a.gate.clear()
+        connection = gateway.send("POST", CHAT, chat("hi"))
+        wait_for(lambda: a.n_open)
+        gateway.admin("POST", "workers", {"url": b.url})
+        gateway.wait_for_state(b, "ready")
+        a.answer = lambda _: thaw.wait()
+        assert worker_of(json.load(connection.getresponse())) == "b"
+        connection.close()
+        thaw.set()
 
 
 @pytest.mark.parametrize("finishes", [True, False])

@@ -57,7 +57,9 @@ def test_streams_have_the_workers_bytes_and_the_gateway_its_figures(gateway, ser
     assert relayed == [plain(servers[0], path, body) for path, body in bodies.items()]
 
     report = gateway.replicas()[servers[0].url]["report"]
-    assert report["max_running"] == 32 and 0 < report["memory_bytes"] and report["cache_tokens"] > 0
+    assert report["max_running"] == 32
+    assert report["memory_bytes"] > 0
+    assert report["cache_tokens"] > 0
     asks = {"X-Cairn-Figures": "1", "Authorization": None}
     assert servers[0].get("/ready", headers=asks) == {"status": "ready"}
 
@@ -111,7 +113,8 @@ def test_a_decode_server_takes_prefill_servers_that_the_gateway_vouches_for(cair
         decode.post("/v1/completions", body, 400, {"X-Cairn-Prefill": prefill.url})
         with Gateway(cairn, "--handover-key", "a guess", workers=[prefill, decode]) as gateway:
             assert answer(gateway, ids) == alone
-        assert handovers() == 0 and "same --handover-key" in decode.log()
+        assert handovers() == 0
+        assert "same --handover-key" in decode.log()
         with Gateway(cairn, workers=[prefill, decode], env=secret) as gateway:
             assert answer(gateway, ids) == alone
             gateway.wait_until_idle()

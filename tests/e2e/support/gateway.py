@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import os
 import select
 import socket
 import ssl
@@ -26,7 +25,7 @@ def write_config(path, config):
     """Atomically, since a gateway may be watching."""
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps({"format": 1} | config))
-    os.replace(draft, path)
+    draft.replace(path)
     return path
 
 
@@ -141,7 +140,7 @@ class Listener(ThreadingHTTPServer):
 
 
 class Worker:
-    """A context manager that serves `answer` on loopback. `tls` is a PEM file with a certificate and its key."""
+    """A context manager that serves `answer` on loopback. `tls` is a PEM certificate with its key."""
 
     def __init__(self, host="127.0.0.1", port=0, tls=None):
         self.host, self.port, self.tls = host, port, tls
@@ -187,7 +186,7 @@ def named(kind, **fields):
 
 
 def mock_reply(path, words):
-    """The path's protocol: a stream's opening bytes, its tokens and its closing bytes; and the whole reply."""
+    """In the path's protocol: a stream's opening, its tokens and its closing; and the whole reply."""
     text = "".join(words)
     if path.startswith("/v1/messages"):
         usage = {"input_tokens": 1, "output_tokens": len(words)}
@@ -335,6 +334,7 @@ class Front(Worker):
                 h.chunk(piece)
                 time.sleep(self.piece_s)
             h.chunk(b"")
+        return None
 
 
 def chat(text, **fields):

@@ -86,7 +86,8 @@ static void a_thousand_replicas_keep_balance_and_affinity(void **state)
         add(w, NULL);
     for (int i = 0; i < N_USERS; i++)
         users[i] = (struct user){.conversation = ++n_conversations, .next_step = random_below(&random, 60)};
-    for (int step = 0; step < N_STEPS; step++, w->now_s++) {
+    for (int step = 0; step < N_STEPS; step++) {
+        w->now_s++;
         for (struct user *u = users; u < users + N_USERS; u++) {
             if (u->next_step != step)
                 continue;
