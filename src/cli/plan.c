@@ -10,7 +10,7 @@
 #include "cli/model_flags.h"
 #include "cli/plan_html.h"
 #include "cli/plan_table.h"
-#include "plan/planner/layout_report.h"
+#include "plan/planner/command.h"
 #include "plan/planner/report.h"
 #include "plan/totals.h"
 #include "request/media/media.h"

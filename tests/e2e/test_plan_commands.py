@@ -35,20 +35,27 @@ def host_file(tmp_path):
     return path
 
 
+@pytest.fixture
+def long_model(tiny_k31, tmp_path):
+    """Its context is so long that memory decides the size of the cache."""
+    folder = shutil.copytree(tiny_k31, tmp_path / "it's a model")
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"]["max_position_embeddings"] = 2**20
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 @pytest.mark.parametrize(
     "flags",
     [
         "--tp 1 --memory 160M",
         "--tp 2 --cp 2 --memory 200M --concurrency 3 --context 4k",
         "--dp 2 --ep 2 --memory 190M --text-only --cache-type int8 --chunk 1k --draft 4",
+        "--tp 1 --memory 1G --concurrency 600 --context 64",
     ],
 )
-def test_the_budget_is_the_servers(cairn, tiny_k31, tmp_path, flags):
-    folder = shutil.copytree(tiny_k31, tmp_path / "it's a model")
-    config = json.loads((folder / "config.json").read_text())
-    config["text_config"]["max_position_embeddings"] = 2**20
-    (folder / "config.json").write_text(json.dumps(config))
-    layout = cairn.json("plan", folder, "--threads", 1, *flags.split())["layouts"][0]
+def test_the_budget_is_the_servers(cairn, long_model, flags):
+    layout = cairn.json("plan", long_model, "--threads", 1, *flags.split())["layouts"][0]
     assert sum(layout["memory"][0]["parts"].values()) <= layout["memory_limit_bytes"]
     assert "--context" in flags or layout["server"]["context_tokens"] < 2**20, "memory decides"
     with started(command_words(cairn.path, layout), {}) as announced:
@@ -96,7 +103,7 @@ def test_a_layout_across_nodes_starts_under_mpirun(cairn, tiny_k31, host_file, t
             assert_as_planned(announced, layout)
 
 
-def test_pools_start_and_hand_over(cairn, tiny_k31, host_file):
+def test_pools_start_and_hand_over(cairn, long_model, host_file):
     question = (
         "--hardware",
         host_file,
@@ -104,12 +111,14 @@ def test_pools_start_and_hand_over(cairn, tiny_k31, host_file):
         2,
         "--memory",
         "300M",
-        "--context",
-        256,
         "--concurrency",
         4,
+        "--threads",
+        1,
     )
-    (pools,) = cairn.json("plan", tiny_k31, *question)["pools"]
+    (pools,) = cairn.json("plan", long_model, *question)["pools"]
+    for role in ("prefill", "decode"):
+        assert pools[role]["server"]["context_tokens"] < 2**20, "memory decides, so each reserve shows"
     port = free_port()
 
     def serve(role):

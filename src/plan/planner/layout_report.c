@@ -4,9 +4,10 @@
 
 #include "base/alloc.h"
 #include "base/utf8.h"
+#include "plan/planner/command.h"
 #include "plan/planner/peak.h"
 
-enum { MAX_POINTS = 24, PREFILL_PORT = 8081 };
+enum { MAX_POINTS = 24 };
 
 json_t *report_text(const char *text)
 {
@@ -15,20 +16,6 @@ json_t *report_text(const char *text)
     json_t *json = json_string(buffer_text(&repaired));
     buffer_free(&repaired);
     return json;
-}
-
-void add_shell_word(struct buffer *out, const char *word)
-{
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/:@%";
-    const bool needs_quotes = !*word || word[strspn(word, plain)];
-    buffer_add_text(out, needs_quotes ? "'" : "");
-    for (; *word; word++) {
-        if (*word == '\'')
-            buffer_add_text(out, "'\\''");
-        else
-            buffer_add_char(out, *word);
-    }
-    buffer_add_text(out, needs_quotes ? "'" : "");
 }
 
 static void set_count(json_t *object, const char *key, uint64_t count)
@@ -149,44 +136,6 @@ static json_t *memory_report(const struct planner *p, const struct verdict *v)
     return list;
 }
 
-static void add_layout_flags(struct buffer *out, const struct planner *p, const struct layout *l)
-{
-    if (layout_ranks(l) > 1)
-        buffer_printf(out, " %s", layout_flags(l).text);
-    for (int stage = 0; p->q.layout && p->q.layout->stage_layers[0] && stage < l->pp; stage++)
-        buffer_printf(out, "%s%d", stage ? "," : " --stage-layers ", l->stage_layers[stage]);
-}
-
-static json_t *command_report(const struct planner *p, const struct verdict *v)
-{
-    static const char *const host_files[] = {"hosts", "prefill-hosts", "decode-hosts"};
-    const struct question *q = &p->q;
-    const struct allotment_wishes wishes = planner_wishes(p, v->duty);
-    const bool is_npu = q->hardware.kind == HARDWARE_ASCEND;
-    struct buffer out = {0};
-    if (layout_ranks(&v->layout) > p->speeds.hardware.node_devices)
-        buffer_printf(&out, "mpirun -n %d --hostfile %s --bind-to none %s", layout_ranks(&v->layout),
-                      host_files[v->duty], is_npu ? "-x ASCEND_TOOLKIT_HOME -x LD_LIBRARY_PATH " : "");
-    buffer_add_text(&out, "cairn serve ");
-    add_shell_word(&out, q->model.config_name ? "MODEL" : q->name); /* a server needs a folder */
-    buffer_add_text(&out, is_npu ? " --device ascend" : "");
-    add_layout_flags(&out, p, &v->layout);
-    buffer_add_text(&out, q->flags);
-    if (q->sets_context)
-        buffer_printf(&out, " --max-context %d", wishes.budget.context_tokens);
-    if (q->sets_sequences)
-        buffer_printf(&out, " --max-sequences %d", wishes.budget.n_sequences);
-    if (v->snapshot_bytes)
-        buffer_printf(&out, " --snapshot-memory %llu", (unsigned long long)v->snapshot_bytes);
-    if (v->duty == DUTY_PREFILL)
-        buffer_printf(&out, " --role prefill --host \"$PREFILL_HOST\" --port %d", PREFILL_PORT);
-    if (v->duty == DUTY_DECODE)
-        buffer_printf(&out, " --role decode --prefill \"http://$PREFILL_HOST:%d\"", PREFILL_PORT);
-    json_t *json = report_text(out.data);
-    buffer_free(&out);
-    return json;
-}
-
 static void set_running(json_t *json, struct planner *p, const struct verdict *v)
 {
     const struct budget *b = &v->allotment.budget;
@@ -206,8 +155,11 @@ static void set_running(json_t *json, struct planner *p, const struct verdict *v
     set_estimate(json, "prefill_tokens_per_s", p, &v->forecast.prompts,
                  (double)load.concurrency * load.prompt, true);
     set_estimate(json, "decode_tokens_per_s", p, &v->forecast.tpot, load.concurrency, true);
-    if (v->holds && p->q.hardware.kind != HARDWARE_GPU)
-        json_object_set_new(json, "command", command_report(p, v));
+    if (v->holds && p->q.hardware.kind != HARDWARE_GPU) {
+        char *command = starting_command(p, v);
+        json_object_set_new(json, "command", report_text(command));
+        free(command);
+    }
 }
 
 json_t *layout_report(struct planner *p, const struct verdict *v, bool with_curve)

@@ -9,6 +9,3 @@ json_t *pools_report(struct planner *p, const struct pools *pools);
 
 /* Repairs what is not UTF-8, as a path may not be. */
 json_t *report_text(const char *text);
-
-/* Adds the word, quoted if a shell would take it apart. */
-void add_shell_word(struct buffer *out, const char *word);

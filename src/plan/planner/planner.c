@@ -101,6 +101,8 @@ struct allotment_wishes planner_wishes(const struct planner *p, enum duty duty)
     w.seat_bytes = duty == DUTY_DECODE ? p->q.decoder_seat_bytes : 0;
     if (p->q.sets_sequences)
         w.budget.n_sequences = MIN(planner_seats(p, duty), MAX_SEQUENCES);
+    if (p->q.sets_sequences && !w.budget.step_tokens && w.budget.n_sequences > DEFAULT_STEP_TOKENS)
+        w.budget.step_tokens = MAX_SEQUENCES; /* each needs a row of the step */
     if (p->q.sets_context)
         w.budget.context_tokens = p->q.load.context;
     if (!p->model->vision)
@@ -137,7 +139,9 @@ struct forecast planner_guess(struct planner *p, const struct layout *layout, en
 {
     planner_divide(p, layout);
     struct stopwatch *w = stopwatch_new(p->model, p->device, &p->speeds, NULL);
-    const struct step_options steps = {wished_rows(p), .n_drafted = p->q.wishes.budget.drafts.n_tokens};
+    const struct budget_wishes wishes = planner_wishes(p, duty).budget;
+    const struct step_options steps = {MAX(wished_rows(p), wishes.step_tokens),
+                                       .n_drafted = wishes.drafts.n_tokens};
     const struct forecast f = forecast_of(w, layout, steps, p->q.load, duty);
     stopwatch_free(w);
     return f;
