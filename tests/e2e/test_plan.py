@@ -145,6 +145,22 @@ def test_without_a_count_it_finds_the_fewest(k31):
     assert likely(best(quick), "ttft_s") <= 60
 
 
+def test_the_fewest_need_not_be_whole_nodes(k31):
+    question = ("--hardware", "h100", "--context", "1M", "--concurrency", 100)
+    count = k31(*question)["workload"]["devices"]
+    assert count > 64
+    assert not best(k31(*question, "--devices", count - 1))["fits"]
+
+
+def test_widened_experts_are_explained(k31):
+    def notes(*flags):
+        return " ".join(k31(*flags, "--tp", 32, "--memory", "200G")["notes"])
+
+    assert "widened without loss, from 1.45 TB to 2.89 TB" in notes(*A3)
+    for flags in (DT, (*A3, "--experts", "int4"), ("--hardware", "h200")):
+        assert "widened" not in notes(*flags)
+
+
 def test_when_nothing_fits_it_says_by_how_much_and_what_would(k31):
     question = (*A3, "--devices", 64, *MILLION, "--text-only")
     report = k31(*question)

@@ -1,6 +1,8 @@
 #include "plan/planner/report.h"
 
 #include "base/alloc.h"
+#include "base/units.h"
+#include "plan/planner/advice.h"
 #include "plan/planner/layout_report.h"
 #include "plan/planner/remedies.h"
 #include "plan/totals.h"
@@ -53,6 +55,19 @@ static json_t *workload_report(struct workload load, int n_devices)
                      load.tpot_s > 0 ? json_real(load.tpot_s) : NULL);
 }
 
+/* Otherwise weights of twice the download look like a mistake. */
+static void note_widened_experts(json_t *list, const struct planner *p)
+{
+    const uint64_t published_bytes = model_totals(p->model).parts[PART_EXPERTS].size_bytes;
+    if (p->q.hardware.kind == HARDWARE_ASCEND && p->experts_bytes > published_bytes / 2 * 3 &&
+        p->q.hardware.operations_per_s[RATE_FP4] <= 0)
+        json_array_append_new(
+            list,
+            json_sprintf("This device has no MXFP4, so the experts are widened without loss, from %s to %s. "
+                         "--experts int4 keeps them in 4 bits, and loses accuracy.",
+                         format_bytes(published_bytes).text, format_bytes(p->experts_bytes).text));
+}
+
 static json_t *notes_report(const struct planner *p, const struct verdict *best, bool chose_devices)
 {
     const struct question *q = &p->q;
@@ -77,6 +92,7 @@ static json_t *notes_report(const struct planner *p, const struct verdict *best,
         {chose_devices && !verdict_meets_limits(best), "No number of devices was found to do."},
     };
     json_t *list = json_array();
+    note_widened_experts(list, p);
     for (size_t i = 0; i < COUNT_OF(notes); i++)
         if (notes[i].applies)
             json_array_append_new(list, json_string(notes[i].text));

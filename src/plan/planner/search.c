@@ -7,7 +7,8 @@
 enum {
     N_NEAR_MISSES = 8,
     N_STREAMED = 3,       /* of those, that are planned again from the disk */
-    FINELY_SEARCHED = 64, /* devices; beyond that, the fewest are sought in whole nodes */
+    FINELY_SEARCHED = 64, /* devices; beyond that, the fewest are first sought in whole nodes */
+    N_FRUITLESS = 8,      /* counts in a row, after which the search for fewer ends */
 };
 
 struct candidate {
@@ -249,7 +250,7 @@ static bool works_on(struct planner *p, int n_devices, struct verdict *best, boo
 }
 
 /* Doubling finds a count that works. Each count above its half is then tried, since some divide better than
- * larger ones. */
+ * larger ones. Where that took strides, it then works down through what the last one passed over. */
 bool search_fewest(struct planner *p, int least, struct verdict *out)
 {
     const int most = p->q.hardware.is_local ? MAX(1, p->q.hardware.n_domains) : MAX_RANKS;
@@ -259,9 +260,12 @@ bool search_fewest(struct planner *p, int least, struct verdict *out)
             return false;
         enough *= 2;
     }
-    for (int n = MAX(least, enough / 2 + 1); n < MIN(enough, most); n = next_count(p, n))
-        if (works_on(p, n, out, true))
-            break;
+    int too_few = MAX(least - 1, enough / 2);
+    for (int n = too_few + 1; n < MIN(enough, most) && !works_on(p, n, out, true); n = next_count(p, n))
+        too_few = n;
+    for (int n = layout_ranks(&out->layout) - 1;
+         n > MAX(too_few, layout_ranks(&out->layout) - 1 - N_FRUITLESS); n--)
+        works_on(p, n, out, true);
     return true;
 }
 
