@@ -149,6 +149,7 @@ def test_the_fewest_need_not_be_whole_nodes(k31):
     question = ("--hardware", "h100", "--context", "1M", "--concurrency", 100)
     count = k31(*question)["workload"]["devices"]
     assert count > 64
+    assert count % 8
     assert not best(k31(*question, "--devices", count - 1))["fits"]
 
 

@@ -62,6 +62,19 @@ def test_the_budget_is_the_servers(cairn, long_model, flags):
         assert_as_planned(announced, layout)
 
 
+def test_a_process_larger_than_its_estimate_gets_less_cache(cairn, long_model, shared_data):
+    """With random weights the estimate has no tokenizer, but a server still reads one that is there."""
+    config = json.loads((long_model / "config.json").read_text())
+    config["text_config"]["vocab_size"] = 163840
+    (long_model / "config.json").write_text(json.dumps(config))
+    for name in ("tiktoken.model", "tokenizer_config.json"):
+        shutil.copyfile(shared_data / "tokenizer" / name, long_model / name)
+    flags = ("--random-weights", "--text-only", "--threads", 1, "--memory", "400M", "--chunk", 32)
+    layout = cairn.json("plan", long_model, "--tp", 1, *flags)["layouts"][0]
+    with started(command_words(cairn.path, layout), {}) as announced:
+        assert announced["cache_tokens"] < layout["server"]["cache_tokens"]
+
+
 def test_a_streamed_budget_is_the_servers(cairn, smollm2):
     layout = cairn.json("plan", smollm2, "--devices", 1, "--memory", "220M", "--context", 128)["layouts"][0]
     assert layout["disk_bytes_per_token"] > 0
