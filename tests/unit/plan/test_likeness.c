@@ -12,12 +12,14 @@ static const struct layout layouts[] = {
     {.tp = 1, .pp = 2, .ep = 5, .dp = 5, .cp = 1},
 };
 
-static struct stream_sizes count_every_layer(const struct budget *b, struct model *m, const struct device *device)
+static struct stream_sizes count_every_layer(const struct budget *b, struct model *m,
+                                             const struct device *device)
 {
     struct backend *counter = count_backend_new(device);
     struct step_tensors tensors = {0};
     struct error err;
-    assert_ok(weights_load(&m->weights, counter, &err) && budget_allocate(b, m, counter, &tensors, &err), &err);
+    assert_ok(weights_load(&m->weights, counter, &err) && budget_allocate(b, m, counter, &tensors, &err),
+              &err);
     struct stream s = count_stream(counter);
     model_forward(&s, m, &tensors.batch, tensors.ids);
     backend_close(counter);
@@ -69,8 +71,10 @@ static void a_kind_of_rank_has_each_members_needs_on_a_cpu(void **state)
 static void a_kind_of_rank_has_each_members_needs_on_an_npu(void **state)
 {
     (void)state;
-    const struct ascend_facts facts = {CHIP_A3, .version = 90200, .free_bytes = (uint64_t)1 << 36, .present = ~0U};
-    check_device(ascend_device_describe((struct device_options){.n_threads = 1, .kind = DEVICE_ASCEND}, facts));
+    const struct ascend_facts facts = {CHIP_A3, .version = 90200, .free_bytes = (uint64_t)1 << 36,
+                                       .present = ~0U};
+    check_device(
+        ascend_device_describe((struct device_options){.n_threads = 1, .kind = DEVICE_ASCEND}, facts));
 }
 
 int main(void)
