@@ -153,10 +153,10 @@ static void the_split_follows_its_weights_and_conversations_keep_their_version(v
 static void a_conversation_that_loses_its_replica_keeps_its_version(void **state)
 {
     struct world *w = *state;
-    struct replica *first = add(w, "a");
+    struct replica *first = add(w, "own");
     assert_ptr_equal(home_of(w, 1, 0), first);
-    add(w, "b");
-    const struct replica *second = add(w, "a");
+    add(w, "other");
+    const struct replica *second = add(w, "own");
     fleet_forget(&w->fleet, first);
     assert_ptr_equal(home_of(w, 1, 1), second);
 }

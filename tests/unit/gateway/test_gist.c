@@ -36,7 +36,7 @@ static void ignores_what_clients_change(void **state)
     assert_true(goes_on(
         "{'system':[{'type':'text','text':'x-anthropic-billing-header: 1'},{'type':'text','text':'S'}],"
         "'messages':[{'role':'user','content':[{'type':'text','text':'\\u00e9\\ud83d\\ude00\\/\\n',"
-        "'cache_control':{'type':'ephemeral'}}]}],'max_tokens':1}",
+        "'cache_control':{'type':'ephemeral','ttl':'1h'}}]}],'max_tokens':1}",
         "{ 'messages' : [ {'content':'é😀/\\u000A', 'name':null, 'role':'user'}, {'role':'assistant',"
         "'content':'b'} ], 'system':'S', 'max_tokens':2 }"));
     assert_true(goes_on("{'messages':[{'role':'assistant','content':'a','reasoning_content':'r'}]}",
