@@ -47,7 +47,8 @@ static json_t *add_worker(void *core, const struct json_fields *body, struct err
     if (!r)
         return NULL;
     char *action = xasprintf("added %s", r->url);
-    decisions_add(&g->decisions, "fleet", action, ASKED);
+    decisions_add(&g->decisions, "fleet", action, "%s%s", ASKED,
+                  g->state_dir ? "" : "; without --state-dir, a restart forgets it");
     free(action);
     return status_of_replica(r);
 }

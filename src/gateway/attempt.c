@@ -63,7 +63,7 @@ static int64_t generated_tokens(const struct attempt *a)
                                            : MAX(f->generated_tokens, a->reply.n_deltas);
 }
 
-void attempt_follow(struct attempt *a, double now_s)
+void attempt_follow(struct attempt *a, bool expects_stream, double now_s)
 {
     if (!a->errand->wish.generates)
         return;
@@ -71,6 +71,9 @@ void attempt_follow(struct attempt *a, double now_s)
         a->first_token_s = now_s;
     if (a->reply.has_token || knows_tokens(a))
         ticket_answer(&a->ticket, &a->core->shared.fleet, prompt_tokens(a) + generated_tokens(a), now_s);
+    const struct replica *prefill = a->ticket.prefill;
+    if (!expects_stream && prefill && prefill->report.is_known && prefill->report.time_s > a->started_s)
+        ticket_trust_report(&a->ticket);
     if (*a->reply.response_id && a->memo.key == a->errand->mark)
         note_response(a);
 }
@@ -90,6 +93,8 @@ const char *attempt_stall(const struct attempt *a, bool expects_stream, double n
 enum blame attempt_blame(const struct attempt *a)
 {
     const int told = a->reply.figures.status;
+    if (a->reply.has_error && told == 503 && a->was_held_back) /* the worker gave up on a slow reader */
+        return BLAME_CLIENT;
     const int status = !a->reply.has_error ? a->upstream->status : told >= 400 ? told : 500;
     return status >= 500   ? BLAME_WORKER
            : status == 429 ? BLAME_LOAD
@@ -125,13 +130,31 @@ static void tell(struct core *c, const struct request_outcome *o)
             gateway_parts[i]->on_outcome(c->selves[i], o);
 }
 
+/* A replica that refused the request has computed none of it, so the conversation stays where it was. */
+static void note_end(struct attempt *a, enum blame blame)
+{
+    const struct recall *before = &a->errand->wish.recall;
+    if (a->upstream->status >= 400 || a->upstream->state == UPSTREAM_UNREACHED) {
+        struct memo memo = before->memo;
+        memo.key = a->errand->mark;
+        memo.n_uses = 0;
+        memo.is_ongoing = before->bond >= BOND_TURN;
+        affinity_note(&a->core->affinity, memo);
+        return;
+    }
+    /* A client that gave up will send the same again, and must find what has been computed. */
+    a->memo.is_ongoing |= blame == BLAME_CLIENT;
+    note(a, a->errand->mark);
+    note_response(a);
+}
+
 struct request_outcome attempt_close(struct attempt *a, enum blame blame, double now_s)
 {
     struct core *c = a->core;
-    struct replica *r = a->ticket.replica;
+    struct replica *r = a->ticket.replica, *prefill = fleet_get(&c->shared.fleet, a->memo.prefill);
     const bool counts_events = a->is_stream || knows_tokens(a);
     struct request_outcome o = {.replica = r,
-                                .prefill = fleet_get(&c->shared.fleet, a->memo.prefill),
+                                .prefill = prefill,
                                 .blame = blame,
                                 .status = a->upstream->status,
                                 .is_new = a->ticket.placement == PLACED_NEW,
@@ -143,10 +166,9 @@ struct request_outcome attempt_close(struct attempt *a, enum blame blame, double
                                 .generated_tokens = counts_events ? generated_tokens(a) : -1,
                                 .n_beside = a->n_beside};
     time_outcome(a, &o);
-    /* A client that gave up will send the same again, and must find what has been computed. */
-    a->memo.is_ongoing |= blame == BLAME_CLIENT && o.status < 400;
-    note(a, a->errand->mark);
-    note_response(a);
+    note_end(a, blame);
+    if (prefill)
+        prefill->n_served++;
     r->n_served++;
     r->n_failed += blame == BLAME_WORKER;
     ticket_close(&a->ticket, &c->shared.fleet, now_s);

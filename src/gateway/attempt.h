@@ -33,7 +33,7 @@ void attempt_open(struct attempt *a, struct core *c, const struct errand *e, con
                   struct alarm *alarm);
 
 /* Brings the books up to date with what has been read of the reply. */
-void attempt_follow(struct attempt *a, double now_s);
+void attempt_follow(struct attempt *a, bool expects_stream, double now_s);
 
 /* Why it has been given up for silent, or NULL. */
 const char *attempt_stall(const struct attempt *a, bool expects_stream, double now_s);

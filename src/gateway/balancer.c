@@ -236,11 +236,13 @@ static struct replica *choose(struct balancer *b, struct group g, struct replica
     return best;
 }
 
-/* No other replica has the stored response. But one that drains must come to an end. */
+/* No other replica has the stored response, so even an ejected one will do if it answers. But one that drains
+ * must come to an end. */
 static bool is_pinned_to(const struct wish *w, const struct replica *r)
 {
     return w->recall.bond == BOND_PIN && r && !was_tried(w, r) &&
-           (r->state == REPLICA_READY || (r->state == REPLICA_DRAINING && !w->generates));
+           (r->state == REPLICA_READY || (r->state == REPLICA_EJECTED && r->passes_checks) ||
+            (r->state == REPLICA_DRAINING && !w->generates));
 }
 
 bool balancer_place(struct balancer *b, const struct fleet *f, const struct wish *w, double now_s,
@@ -290,13 +292,15 @@ static void add_load(struct replica *r, int sign, bool is_answered, int64_t held
 static void count(const struct ticket *t, int sign)
 {
     add_load(t->replica, sign, t->is_answered, t->held_tokens, t->prefill ? 0 : t->due_tokens);
-    if (t->prefill)
+    if (t->prefill && t->trusts_report)
+        t->prefill->n_claims += sign;
+    else if (t->prefill)
         add_load(t->prefill, sign, false, t->held_tokens, t->due_tokens);
 }
 
 static void let_go(struct replica **r, struct fleet *f, double now_s)
 {
-    if (*r && (*r)->state == REPLICA_DRAINING && !(*r)->load.n_requests)
+    if (*r && (*r)->state == REPLICA_DRAINING && replica_is_idle(*r))
         fleet_set_state(f, *r, REPLICA_DRAINED, "its last request has ended", now_s);
     *r = NULL;
 }
@@ -313,6 +317,13 @@ void ticket_answer(struct ticket *t, struct fleet *f, int64_t held_tokens, doubl
     t->is_answered = true;
     t->held_tokens = held_tokens;
     t->due_tokens = 0;
+    count(t, 1);
+}
+
+void ticket_trust_report(struct ticket *t)
+{
+    count(t, -1);
+    t->trusts_report = true;
     count(t, 1);
 }
 

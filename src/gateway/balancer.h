@@ -42,7 +42,7 @@ struct ticket {
     struct replica *prefill; /* until the first token; may be NULL */
     enum placement placement;
     int64_t held_tokens, due_tokens;
-    bool is_answered;
+    bool is_answered, trusts_report;
 };
 
 /* False if no replica can take it. The ticket counts for nothing until it is opened. */
@@ -63,6 +63,10 @@ void ticket_open(struct ticket *t);
 /* The first token has come, and the request holds so many tokens by now. It may be called again as they grow.
  */
 void ticket_answer(struct ticket *t, struct fleet *f, int64_t held_tokens, double now_s);
+
+/* A whole reply never shows when its prompt has been handed over. This leaves the prefill replica's load to
+ * its own reports, but still keeps it from having drained. */
+void ticket_trust_report(struct ticket *t);
 
 /* Takes one that is not open too. A draining replica that is left without requests has drained. */
 void ticket_close(struct ticket *t, struct fleet *f, double now_s);

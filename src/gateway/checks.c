@@ -1,5 +1,7 @@
 #include "gateway/checks.h"
 
+#include <event2/util.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -28,13 +30,22 @@ struct check {
 struct checks {
     struct core *core;
     LIST_HEAD(, check) open;
+    char id[32]; /* the X-Request-Id of them all */
 };
 
 struct checks *checks_new(struct core *c)
 {
     struct checks *all = xcalloc(1, sizeof *all);
     all->core = c;
+    uint64_t bits;
+    evutil_secure_rng_get_bytes(&bits, sizeof bits);
+    snprintf(all->id, sizeof all->id, "check_%016" PRIx64, bits);
     return all;
+}
+
+bool checks_have_sent(const struct checks *all, const char *request_id)
+{
+    return strcmp(all->id, request_id) == 0;
 }
 
 static void check_free(struct check *k)
@@ -62,6 +73,7 @@ static void ask(struct check *k, const struct replica *r, const char *path)
     upstream_close(k->upstream);
     buffer_free(&k->body);
     k->path = path;
+    headers_add(&headers, "X-Request-Id", k->all->id);
     const double connect_s =
         2 * c->config.settings.health_timeout_s; /* so the check's own limit comes first */
     k->upstream =
@@ -93,8 +105,10 @@ static struct replica_report read_report(struct fleet *fleet, struct replica *r,
     if (json_field_int(&f, "format", 0, 0, LARGEST_COUNT) != FLEET_WIRE_FORMAT || !ok ||
         !version_check_name(version, &err))
         return (struct replica_report){0};
-    fleet_label(fleet, r, r->has_given_pool ? r->pool : (enum pool_kind)pool,
-                r->has_given_version ? r->version : version);
+    r->own_pool = (enum pool_kind)pool;
+    snprintf(r->own_version, sizeof r->own_version, "%s", version);
+    fleet_label(fleet, r, r->has_given_pool ? r->pool : r->own_pool,
+                r->has_given_version ? r->version : r->own_version);
     return report;
 }
 

@@ -128,8 +128,8 @@ static void want(struct discovery *d, const struct replica_spec *spec, json_t *w
     r->source = spec->source;
     r->has_given_pool = spec->has_pool;
     r->has_given_version = spec->version != NULL;
-    fleet_label(&g->fleet, r, spec->has_pool ? spec->pool : r->pool,
-                spec->version ? spec->version : r->version);
+    fleet_label(&g->fleet, r, spec->has_pool ? spec->pool : r->own_pool,
+                spec->version ? spec->version : r->own_version);
     if (r->is_leaving)
         fleet_resume(&g->fleet, r, "it is listed again", now_s);
 }

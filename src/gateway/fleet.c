@@ -69,6 +69,7 @@ struct replica *fleet_add(struct fleet *f, const struct replica_spec *spec, doub
                           .name = spec->name ? xstrdup(spec->name) : NULL,
                           .has_given_pool = spec->has_pool,
                           .has_given_version = spec->version != NULL,
+                          .own_version = DEFAULT_VERSION,
                           .source = spec->source,
                           .added_s = now_s,
                           .since_s = now_s};
@@ -152,7 +153,7 @@ void fleet_label(struct fleet *f, struct replica *r, enum pool_kind pool, const 
 void fleet_drain(struct fleet *f, struct replica *r, const char *reason, double now_s)
 {
     if (r->state < REPLICA_DRAINING)
-        fleet_set_state(f, r, r->load.n_requests ? REPLICA_DRAINING : REPLICA_DRAINED, reason, now_s);
+        fleet_set_state(f, r, replica_is_idle(r) ? REPLICA_DRAINED : REPLICA_DRAINING, reason, now_s);
 }
 
 void fleet_resume(struct fleet *f, struct replica *r, const char *reason, double now_s)
@@ -172,7 +173,7 @@ void fleet_remove(struct fleet *f, struct replica *r, const char *reason, double
 
 void fleet_forget(struct fleet *f, struct replica *r)
 {
-    assert(!r->load.n_requests);
+    assert(replica_is_idle(r));
     const size_t i = index_of(f, r->id);
     memmove(f->replicas + i, f->replicas + i + 1, (--f->n_replicas - i) * sizeof(struct replica *));
     f->n_changes++;

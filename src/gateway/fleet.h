@@ -3,9 +3,10 @@
  *     STARTING -> READY <-> EJECTED
  *         `---------`----------`-----> DRAINING -> DRAINED
  *
- * Only a READY replica is given requests. A DRAINING one finishes those that it has, and is DRAINED once it
- * has none. This is plain data: it touches no socket or clock, and each `now_s` is clock_seconds() or a
- * test's. It belongs to the loop's thread. Read the fields freely, and change them through the functions. */
+ * Only a READY replica is given requests, but for those that need a response which it has stored. A DRAINING
+ * one finishes those that it has, and is DRAINED once it has none. This is plain data: it touches no socket
+ * or clock, and each `now_s` is clock_seconds() or a test's. It belongs to the loop's thread. Read the fields
+ * freely, and change them through the functions. */
 #pragma once
 
 #include <stddef.h>
@@ -56,18 +57,22 @@ struct replica {
     char *name;  /* if it came from DNS, the URL whose host was looked up; or NULL */
     enum pool_kind pool;
     char version[VERSION_BYTES];
-    bool has_given_pool, has_given_version; /* or else each follows what the worker says */
+    bool has_given_pool, has_given_version; /* or else each follows what the worker says: */
+    enum pool_kind own_pool;
+    char own_version[VERSION_BYTES];
     enum replica_source source;
     enum replica_state state;
     double added_s, since_s; /* when it joined; when it entered its state */
     char reason[160];        /* for its state, or why it is still STARTING; may be empty */
     bool is_leaving;         /* it is removed once it has drained */
     struct replica_load load;
+    int n_claims; /* of a prefill replica: requests beyond its load that may still need it */
     struct replica_report report;
     uint64_t n_served, n_failed; /* requests that have ended; those by its own fault */
 
     /* health.h's */
     int n_strikes, n_ejections, n_misses; /* the last counts checks in a row that got no answer in time */
+    bool passes_checks;                   /* by the last, though it may be ejected for a while yet */
     double back_s;                        /* the earliest return of an ejected one */
     int n_foreign;                        /* by its last report, the load that came from elsewhere */
     int64_t foreign_tokens;
@@ -79,6 +84,11 @@ struct replica {
     double check_at_s;
     bool is_being_checked, was_checked;
 };
+
+static inline bool replica_is_idle(const struct replica *r)
+{
+    return !r->load.n_requests && !r->n_claims;
+}
 
 struct replica_spec {
     const char *url, *name;

@@ -24,6 +24,7 @@ void health_pass(struct fleet *f, struct replica *r, const struct replica_report
     r->report = *report;
     r->report.time_s = now_s;
     r->n_misses = 0;
+    r->passes_checks = true;
     r->n_foreign = MAX(report->n_running + report->n_waiting - r->load.n_requests, 0);
     r->foreign_tokens = r->n_foreign ? MAX(report->held_tokens - r->load.held_tokens, 0) : 0;
     if (r->state == REPLICA_STARTING || (r->state == REPLICA_EJECTED && now_s >= r->back_s))
@@ -33,11 +34,13 @@ void health_pass(struct fleet *f, struct replica *r, const struct replica_report
 void health_fail(struct fleet *f, struct replica *r, const char *why, double now_s)
 {
     r->n_misses = 0;
+    r->passes_checks = false;
     eject(f, r, why, now_s);
 }
 
 void health_miss(struct fleet *f, struct replica *r, double now_s)
 {
+    r->passes_checks = false;
     r->n_misses = MIN(r->n_misses + 1, MAX_MISSES);
     if (r->n_misses == MAX_MISSES || r->state == REPLICA_STARTING)
         eject(f, r, "it does not answer its health checks", now_s);

@@ -6,7 +6,7 @@
 
 enum blame {
     BLAME_NONE,   /* it was answered in full */
-    BLAME_CLIENT, /* a 4xx other than 429, or the client left; says nothing of the worker */
+    BLAME_CLIENT, /* a 4xx other than 429, or the client left or fell behind; says nothing of the worker */
     BLAME_LOAD,   /* the worker was full (429), or the gateway stopped */
     BLAME_WORKER, /* no connection, a 5xx, a stall, a reply cut short, or an error event in a stream */
 };

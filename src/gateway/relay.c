@@ -295,6 +295,12 @@ static bool take_head(struct relay *r, double now_s)
     r->head_s = now_s;
     a->is_stream = status == 200 && strcasestr(content_type(a->upstream), "text/event-stream");
     a->reply.has_figures = figures && figures_parse(figures, strlen(figures), &a->reply.figures);
+    if (status == 401 && r->inquiry.core->shared.worker_key) { /* so the client's key is not the cause */
+        if (!retry(r, "it refused the gateway's --worker-key", false, now_s))
+            break_off(r, BLAME_WORKER, 502, "the worker refused the gateway's own key; see --worker-key",
+                      now_s);
+        return false;
+    }
     const bool is_declined = status == 502 || status == 503;
     if (is_declined)
         a->ticket.replica->check_at_s = 0; /* it may be draining */
@@ -368,7 +374,7 @@ static void tend_attempt(struct relay *r, double now_s)
     upstream_take(a->upstream, &a->pending);
     const bool is_whole =
         u->status && (a->is_stream ? pass_stream(r, has_ended, now_s) : pass_body(r, has_ended));
-    attempt_follow(a, now_s);
+    attempt_follow(a, r->gist.is_stream, now_s);
     if (r->has_begun && r->errand.body && upstream_has_sent(u)) {
         free(r->errand.body);
         r->errand.body = NULL;

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "gateway/admin.h"
+#include "gateway/checks.h"
 #include "gateway/relay.h"
 
 static const char STOPPING[] = "the gateway is shutting down";
@@ -16,7 +17,9 @@ static void serve_health(const struct inquiry *q)
 static void serve_ready(const struct inquiry *q)
 {
     struct core *c = q->core;
-    if (c->shared.is_stopping)
+    if (checks_have_sent(c->checks, http_call_id(q->call)))
+        inquiry_refuse(q, 508, "it is this gateway itself");
+    else if (c->shared.is_stopping)
         inquiry_refuse(q, 503, STOPPING);
     else if (!balancer_is_ready(&c->balancer, &c->shared.fleet))
         inquiry_refuse(q, 503, "no worker is ready");

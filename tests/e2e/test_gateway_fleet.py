@@ -4,11 +4,13 @@ import contextlib
 import json
 import signal
 import subprocess
+import threading
+import uuid
 from collections import Counter
 
 import pytest
 
-from support.gateway import Gateway, MockWorker, chat, worker_of, write_config
+from support.gateway import Gateway, MockWorker, chat, mock_reply, worker_of, write_config
 from support.server import wait_for
 
 CHAT = "/v1/chat/completions"
@@ -83,6 +85,62 @@ def test_a_saturated_worker_sheds_new_conversations_and_keeps_long_ones(cairn, m
         assert {worker_of(gateway.post(CHAT, chat(f"new {i}"))) for i in range(6)} == {"b"}
         assert worker_of(gateway.post(CHAT, {"messages": [*long, *turns("more", 2)[1:]]})) == "a"
         assert worker_of(gateway.post(CHAT, {"messages": turns("short", 2)})) == "b"
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_a_turn_that_another_worker_refused_still_finds_its_cache(cairn, mocks, status):
+    a, b = mocks[:2]
+    with Gateway(cairn, workers=[a, b]) as gateway:
+        assert worker_of(gateway.post(CHAT, BODIES[CHAT](0, 1))) == "a"
+        gateway.admin("POST", "workers/drain", {"url": a.url})
+        b.status = status
+        gateway.post(CHAT, BODIES[CHAT](0, 2), status)
+        b.status = 200
+        gateway.admin("POST", "workers/resume", {"url": a.url})
+        gateway.wait_for_state(a, "ready")
+        wait_for(lambda: worker_of(gateway.post(CHAT, chat(uuid.uuid4().hex))) == "b", "b to have room")
+        assert worker_of(gateway.post(CHAT, BODIES[CHAT](0, 2))) == "a"
+
+
+def test_a_prefill_worker_has_drained_only_once_its_prompts_are_handed_over(cairn, mocks):
+    prefill, decode = mocks[:2]
+    prefill.report, decode.report = {"role": "prefill"}, {"role": "decode"}
+    steps = threading.Semaphore(0)
+
+    def step_by_step(h):
+        opening, tokens, closing, _ = mock_reply(h.path, ["one"])
+        h.begin_stream()
+        for piece in (opening, *tokens, closing):
+            h.chunk(piece)
+            steps.acquire(piece != closing)
+        h.chunk(b"")
+
+    decode.script = step_by_step
+    with Gateway(cairn, workers=[prefill, decode]) as gateway:
+        stream = gateway.stream(CHAT, chat("hi", stream=True))
+        next(stream)
+        assert gateway.admin("POST", "workers/drain", {"url": prefill.url})["state"] == "draining"
+        steps.release()
+        gateway.wait_for_state(prefill, "drained")
+        steps.release()
+        assert list(stream)[-1] == (None, "[DONE]")
+        gateway.wait_until_idle()
+        assert [replica["served"] for replica in gateway.replicas().values()] == [1, 1]
+
+
+def test_a_prefill_worker_does_not_carry_the_decoding_of_whole_replies(cairn, mocks):
+    prefill, decode = mocks[:2]
+    prefill.report, decode.report = {"role": "prefill"}, {"role": "decode"}
+    decode.gate.clear()
+    with Gateway(cairn, "--health-interval", 0.05, workers=[prefill, decode]) as gateway:
+        connection = gateway.send("POST", CHAT, chat("hi"))
+        wait_for(lambda: decode.n_open)
+        wait_for(lambda: not any(gateway.replicas()[prefill.url]["load"].values()), "the report to count")
+        assert gateway.admin("POST", "workers/drain", {"url": prefill.url})["state"] == "draining"
+        decode.gate.set()
+        assert connection.getresponse().status == 200
+        connection.close()
+        gateway.wait_for_state(prefill, "drained")
 
 
 def test_pairs_stay_within_a_version(cairn, mocks):
@@ -180,6 +238,26 @@ def test_a_reload_drops_nothing_and_a_faulty_config_changes_nothing(cairn, mocks
         assert gateway.report()["config"]["error"] is None
 
 
+def test_labels_go_when_the_config_drops_them(cairn, mocks, tmp_path):
+    a, b = mocks[:2]
+    b.report = {"role": "decode", "version": "own"}
+    labelled = [{"url": mock.url, "pool": "prefill", "version": "given"} for mock in (a, b)]
+    config = write_config(tmp_path / "gateway.json", {"workers": labelled})
+    with Gateway(cairn, "--config", config, "--health-interval", 1000) as gateway:
+        write_config(config, {"workers": [a.url, b.url]})
+        gateway.admin("POST", "reload")
+        labels = [(replica["pool"], replica["version"]) for replica in gateway.replicas().values()]
+        assert labels == [("plain", "default"), ("decode", "own")]
+
+
+def test_the_gateway_is_never_its_own_worker(cairn, mocks):
+    with Gateway(cairn, workers=mocks[:1]) as gateway:
+        gateway.admin("POST", "workers", {"url": gateway.url})
+        assert "this gateway itself" in wait_for(lambda: gateway.replicas()[gateway.url]["reason"])
+        with Gateway(cairn, workers=[gateway]) as outer:
+            assert worker_of(outer.post(CHAT, chat("hi"))) == "a"
+
+
 def test_a_name_gives_a_worker_for_each_address_and_a_failed_lookup_keeps_them(cairn, tmp_path):
     """In a mount namespace in which only a hosts file of ours is asked."""
     hosts, switch = tmp_path / "hosts", tmp_path / "nsswitch.conf"
@@ -223,6 +301,26 @@ def test_conversations_and_stored_responses_outlast_a_restart(cairn, mocks, tmp_
     saved.write_bytes(saved.read_bytes()[:-9])
     with Gateway(cairn, "--state-dir", tmp_path / "state", workers=mocks) as gateway:
         assert "is damaged" in gateway.log()
+
+
+def test_what_the_admin_api_added_and_drained_outlasts_a_restart(cairn, mocks, tmp_path):
+    a, b, c, d = mocks
+    config = write_config(tmp_path / "gateway.json", {"workers": [a.url]})
+    with Gateway(cairn, "--config", config, workers=[b]) as gateway:
+        for added in (c, d):
+            gateway.admin("POST", "workers", {"url": added.url, "version": "v2"})
+        gateway.wait_for_state(c, "ready")
+        for action, worker in [("drain", a), ("drain", b), ("remove", d)]:
+            gateway.admin("POST", f"workers/{action}", {"url": worker.url})
+    with Gateway(cairn, "--config", config, workers=[b]) as gateway:
+        assert {url: (r["state"], r["version"]) for url, r in gateway.replicas().items()} == {
+            a.url: ("drained", "default"),
+            b.url: ("drained", "default"),
+            c.url: ("ready", "v2"),
+        }
+    with Gateway(cairn) as gateway:
+        gateway.admin("POST", "workers", {"url": a.url})
+        assert "--state-dir" in gateway.log()
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_a_workers_fault_before_the_first_byte_is_retried(trio, fault):
     assert gateway.replicas()[a.url]["failed"] == gateway.metrics()["cairn_gateway_retries_total"] == 1
 
 
-@pytest.mark.parametrize("status", [400, 404, 413, 429])
+@pytest.mark.parametrize("status", [400, 401, 404, 413, 429])
 def test_a_4xx_is_passed_on_and_ejects_nobody(trio, status):
     gateway, mocks = trio
     for mock in mocks:
@@ -136,6 +136,20 @@ def test_a_4xx_is_passed_on_and_ejects_nobody(trio, status):
         assert ("Retry-After" in reply.headers) == (status == 429)
     assert sum(len(mock.seen) for mock in mocks) == 12
     assert {r["state"] for r in gateway.replicas().values()} == {"ready"}
+
+
+def test_a_worker_that_refuses_the_gateways_key_is_at_fault_and_not_the_client(cairn):
+    with (
+        MockWorker("a") as a,
+        MockWorker("b") as b,
+        Gateway(cairn, "--api-key", "right", "--health-interval", 1000, workers=[a, b]) as gateway,
+    ):
+        a.status = 401
+        assert {worker_of(gateway.post(CHAT, chat(f"{i}"))) for i in range(8)} == {"b"}
+        assert "--worker-key" in gateway.replicas()[a.url]["reason"]
+        b.status = 401
+        assert "--worker-key" in gateway.post(CHAT, chat("hi"), 502)["error"]["message"]
+        gateway.wait_until_idle()
 
 
 def test_a_request_that_fails_everywhere_reaches_two_workers_and_ejects_none(trio):
@@ -275,15 +289,20 @@ def test_a_cut_body_does_not_look_whole(gateway, mock):
     assert gateway.post(CHAT, {}) == []
 
 
-def test_a_slow_client_holds_the_worker_back_and_loses_nothing(gateway, mock):
+GAVE_UP = b": cairn-figures 1 status=503 prompt=1 cached=0 generated=9 first_token=0.1 generation=0.1\n\n"
+
+
+@pytest.mark.parametrize("worker_gives_up", [False, True])
+def test_a_slow_client_holds_the_worker_back_loses_nothing_and_faults_nobody(gateway, mock, worker_gives_up):
     piece, n_pieces, sent = event({"choices": [{"text": "x" * 65536}]}), 1024, []
+    end = event({"error": {"message": "too slow"}} if worker_gives_up else "[DONE]")
 
     def flood(h):
         h.begin_stream()
         for _ in range(n_pieces):
             h.chunk(piece)
             sent.append(1)
-        h.chunk(event("[DONE]"))
+        h.chunk(GAVE_UP * worker_gives_up + end)
         h.chunk(b"")
 
     mock.script = flood
@@ -291,8 +310,9 @@ def test_a_slow_client_holds_the_worker_back_and_loses_nothing(gateway, mock):
     reply = connection.getresponse()
     wait_for(lambda: (before := len(sent)) and not time.sleep(0.3) and len(sent) == before)
     assert len(sent) < n_pieces / 2
-    assert reply.read() == piece * n_pieces + event("[DONE]")
+    assert reply.read() == piece * n_pieces + end
     connection.close()
+    assert gateway.replicas()[mock.url]["failed"] == 0
 
 
 @pytest.mark.parametrize("when", ["before the headers", "in mid-stream"])

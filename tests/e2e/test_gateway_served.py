@@ -98,6 +98,22 @@ def test_a_stored_response_is_found_on_its_worker(gateway, streams):
             gateway.request("DELETE", f"/v1/responses/{response['id']}")
 
 
+def test_a_response_on_a_drained_worker_gets_the_error_at_which_clients_send_all(gateway):
+    body = {"input": "hello", "max_output_tokens": 16}
+    first = gateway.request("POST", "/v1/responses", body)
+    [home] = [
+        url for url, r in gateway.replicas().items() if str(r["id"]) == first.headers["X-Cairn-Replica"]
+    ]
+    later = body | {"previous_response_id": first.value["id"]}
+    gateway.admin("POST", "workers/drain", {"url": home})
+    error = gateway.post("/v1/responses", later | {"stream": True}, 400)["error"]
+    assert error["code"] == "previous_response_not_found"
+    assert "by the server that made it" in error["message"]
+    gateway.admin("POST", "workers/resume", {"url": home})
+    gateway.wait_for_state(home, "ready")
+    gateway.post("/v1/responses", later)
+
+
 def test_a_decode_server_takes_prefill_servers_that_the_gateway_vouches_for(cairn, tiny_k31):
     secret, ids = {"CAIRN_HANDOVER_KEY": "between servers"}, list(range(10, 210))
     with (

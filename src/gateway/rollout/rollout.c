@@ -24,11 +24,13 @@ static void note_workers(struct rollout *r)
     json_array_clear(r->record.drained);
     for (size_t i = 0; i < f->n_replicas; i++) {
         const struct replica *w = f->replicas[i];
-        if (w->source != SOURCE_ADMIN || w->is_leaving)
+        if (w->source == SOURCE_LAUNCHER || w->source == SOURCE_DNS || w->is_leaving)
             continue;
-        json_array_append_new(r->record.workers, json_pack("{s:s, s:s*, s:s*}", "url", w->url, "version",
-                                                           w->has_given_version ? w->version : NULL, "pool",
-                                                           w->has_given_pool ? pool_names[w->pool] : NULL));
+        if (w->source == SOURCE_ADMIN)
+            json_array_append_new(r->record.workers,
+                                  json_pack("{s:s, s:s*, s:s*}", "url", w->url, "version",
+                                            w->has_given_version ? w->version : NULL, "pool",
+                                            w->has_given_pool ? pool_names[w->pool] : NULL));
         if (!replica_is_in_service(w))
             json_array_append_new(r->record.drained, json_string(w->url));
     }

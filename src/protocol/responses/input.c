@@ -218,8 +218,8 @@ static void read_item(struct responses_reader *r, const struct json_fields *item
 static void fail_not_stored(const struct json_fields *f, const char *key)
 {
     json_field_fail(f, key,
-                    "'%.80s' not found: only recent responses are kept, and only if `store` was not false; "
-                    "send the items themselves",
+                    "'%.80s' not found: a response is kept only for a while, by the server that made it, "
+                    "and only if `store` was not false; send the items themselves",
                     json_field_string(f, key, ""));
 }
 

@@ -223,6 +223,29 @@ static void ejections_lengthen_and_strikes_spare_half(void **state)
     assert_int_equal(b->state, REPLICA_EJECTED);
 }
 
+static struct replica *home_of_stored(struct world *w, const struct replica *holder, bool generates)
+{
+    const struct wish wish = {{BOND_PIN, {.replica = (uint32_t)holder->id}}, 1, generates, NULL, 0};
+    struct ticket t;
+    assert_true(balancer_place(&w->balancer, &w->fleet, &wish, w->now_s, &t));
+    return t.replica;
+}
+
+static void a_stored_response_is_in_reach_while_its_replica_answers(void **state)
+{
+    struct world *w = *state;
+    struct replica *a = add(w, NULL), *b = add(w, NULL);
+    health_fail(&w->fleet, a, "down", w->now_s);
+    assert_ptr_equal(home_of_stored(w, a, true), b);
+    health_pass(&w->fleet, a, &(struct replica_report){0}, w->now_s);
+    assert_int_equal(a->state, REPLICA_EJECTED);
+    assert_ptr_equal(home_of_stored(w, a, true), a);
+    ticket_open(&(struct ticket){.replica = a});
+    fleet_drain(&w->fleet, a, "", w->now_s);
+    assert_ptr_equal(home_of_stored(w, a, false), a);
+    assert_ptr_equal(home_of_stored(w, a, true), b);
+}
+
 #define IN_WORLD(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -234,6 +257,7 @@ int main(void)
         IN_WORLD(one_opening_for_all_makes_no_hot_spot_and_pins_no_version),
         IN_WORLD(a_fuller_cache_weighs_more),
         cmocka_unit_test(the_table_forgets_the_oldest),
+        IN_WORLD(a_stored_response_is_in_reach_while_its_replica_answers),
         IN_WORLD(ejections_lengthen_and_strikes_spare_half),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
