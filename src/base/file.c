@@ -13,6 +13,11 @@ bool file_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
+bool file_is_listed(const char *path)
+{
+    return lstat(path, &(struct stat){0}) == 0;
+}
+
 bool folder_exists(const char *path)
 {
     struct stat info;
@@ -26,14 +31,19 @@ static const char *display_name(const char *path)
 
 static bool cannot_read(const char *path, struct error *err)
 {
-    return error_set(err, errno == ENOENT ? ERR_NOT_FOUND : ERR_IO, "cannot read %s: %s", display_name(path),
-                     strerror(errno));
+    const int failure = errno;
+    if (failure == ENOENT && file_is_listed(path))
+        return error_set(err, ERR_CORRUPT, "%s is a link whose target is missing", path);
+    return error_set(err, failure == ENOENT ? ERR_NOT_FOUND : ERR_IO, "cannot read %s: %s",
+                     display_name(path), strerror(failure));
 }
 
 static bool read_to_end(int fd, const char *path, struct buffer *out, struct error *err)
 {
+    struct stat info;
+    const bool is_too_large = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > FILE_MAX_BYTES;
     char chunk[1 << 16];
-    for (size_t total = 0; total <= FILE_MAX_BYTES;) {
+    for (size_t total = 0; total <= FILE_MAX_BYTES && !is_too_large;) {
         const ssize_t n = read(fd, chunk, sizeof chunk);
         if (n < 0 && errno == EINTR)
             continue;
@@ -44,7 +54,7 @@ static bool read_to_end(int fd, const char *path, struct buffer *out, struct err
             return true;
         total += (size_t)n;
     }
-    return error_set(err, ERR_NO_ROOM, "%s is larger than 1 GiB, the most that cairn reads as text",
+    return error_set(err, ERR_NO_ROOM, "%s is larger than 1 GiB, the most that cairn reads of one file",
                      display_name(path));
 }
 
@@ -71,7 +81,7 @@ static enum encoding detect_encoding(const uint8_t *bytes, size_t length, size_t
         return UTF16_LITTLE;
     if (length >= 2 && bytes[0] == 0xFE && bytes[1] == 0xFF)
         return UTF16_BIG;
-    *mark_length = length >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    *mark_length = utf8_mark_length((const char *)bytes, length);
     if (*mark_length || length < 8 || length % 2)
         return UTF8;
     size_t zeros[2] = {0, 0};
@@ -103,6 +113,10 @@ static size_t add_utf16(struct buffer *out, const uint8_t *bytes, size_t length,
 
 bool file_decode_text(const char *path, const struct buffer *raw, struct buffer *out, struct error *err)
 {
+    /* Its mark begins as UTF-16's does, and the rest would pass for that, with a NUL after each character. */
+    if (raw->length >= 4 &&
+        (memcmp(raw->data, "\xFF\xFE\0\0", 4) == 0 || memcmp(raw->data, "\0\0\xFE\xFF", 4) == 0))
+        return error_set(err, ERR_INVALID, "%s is UTF-32 text; save it as UTF-8", display_name(path));
     size_t mark_length;
     const enum encoding encoding = detect_encoding((const uint8_t *)raw->data, raw->length, &mark_length);
     const char *body = raw->data + mark_length;

@@ -11,6 +11,8 @@
 enum { FILE_MAX_BYTES = 1 << 30 }; /* of a file that is read whole */
 
 bool file_exists(const char *path); /* follows links; a folder counts */
+/* A link without a target counts too, so that an optional file that is lost is an error. */
+bool file_is_listed(const char *path);
 bool folder_exists(const char *path);
 
 /* Adds the file's bytes to `out`. */

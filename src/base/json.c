@@ -9,9 +9,26 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "base/utf8.h"
+
+bool json_skip_mark(const char **text, size_t *length, const char *what, struct error *err)
+{
+    const char *start = *text; /* JSON begins with ASCII, so without a mark one of two bytes is zero */
+    if (*length >= 2 &&
+        (!start[0] != !start[1] || memcmp(start, "\xFF\xFE", 2) == 0 || memcmp(start, "\xFE\xFF", 2) == 0))
+        return error_set(err, ERR_INVALID, "%s is not UTF-8, but looks like UTF-16; send it as UTF-8", what);
+    const size_t mark_length = utf8_mark_length(start, *length);
+    if (mark_length) {
+        *text += mark_length;
+        *length -= mark_length;
+    }
+    return true;
+}
 
 json_t *json_parse_object(const char *text, size_t length, const char *what, struct error *err)
 {
+    if (!json_skip_mark(&text, &length, what, err))
+        return NULL;
     json_error_t fault;
     json_t *value = json_loadb(text, length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
     if (json_is_object(value))

@@ -9,6 +9,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+/* Moves past a byte-order mark, which a body has if it was sent from a file. Fails for UTF-16. */
+bool json_skip_mark(const char **text, size_t *length, const char *what, struct error *err);
+
 /* Both return a new reference to an object; any other JSON value is an error. `what` names the text in
  * messages. The file may be saved in any way that file_read_text accepts. */
 json_t *json_parse_object(const char *text, size_t length, const char *what, struct error *err);

@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include <string.h>
+
 int32_t utf8_next(const char *text, size_t length, size_t *at)
 {
     const uint8_t lead = (uint8_t)text[(*at)++];
@@ -33,6 +35,11 @@ size_t utf8_valid_length(const char *text, size_t length)
             return start;
     }
     return length;
+}
+
+size_t utf8_mark_length(const char *text, size_t length)
+{
+    return length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
 }
 
 void utf8_add(struct buffer *out, int32_t code_point)

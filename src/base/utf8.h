@@ -17,6 +17,9 @@ int32_t utf8_next(const char *text, size_t length, size_t *at);
 /* The offset of the first faulty sequence, or `length` if there is none. */
 size_t utf8_valid_length(const char *text, size_t length);
 
+/* The length of the byte-order mark that the text begins with, or 0. */
+size_t utf8_mark_length(const char *text, size_t length);
+
 void utf8_add(struct buffer *out, int32_t code_point);
 
 /* Adds `text` with U+FFFD for each faulty sequence. If `more_follows`, an unfinished last sequence is

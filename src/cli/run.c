@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/utf8.h"
 #include "cli/attach.h"
+#include "cli/input.h"
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
 #include "request/answer.h"
@@ -143,23 +143,14 @@ static bool chat(struct conversation *c, struct error *err)
     return true;
 }
 
-/* A program that pipes a prompt in ends it with a line end, which a typed message lacks. */
-static void drop_line_ends(struct buffer *text)
-{
-    while (text->length && (text->data[text->length - 1] == '\n' || text->data[text->length - 1] == '\r'))
-        buffer_truncate(text, text->length - 1);
-}
-
 /* Standard input is read only when it is the prompt, so a script's own input is never eaten. */
 static bool read_prompt(const struct arguments *args, struct buffer *text, struct error *err)
 {
     const char *operand = args->operands[1];
     if (operand && strcmp(operand, "-") != 0)
         buffer_add_text(text, operand);
-    else if (!file_read_text("-", text, err))
+    else if (!(flag_text(args, "raw") ? input_read_exact : input_read_message)("-", text, err))
         return false;
-    else if (!flag_text(args, "raw"))
-        drop_line_ends(text);
     return text->length > 0 ||
            error_set(err, ERR_USAGE, "the prompt is empty; give one after MODEL, or on standard input");
 }

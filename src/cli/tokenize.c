@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "checkpoint/hub.h"
 #include "cli/command.h"
+#include "cli/input.h"
 #include "request/media/attachments.h"
 #include "request/request.h"
 
@@ -57,7 +58,7 @@ static bool read_input(const struct arguments *args, struct buffer *input, struc
         return error_set(err, ERR_USAGE,
                          "--control is for --text and --file; a request's text is always plain");
     if (!text)
-        return file_read_text(file ? file : request, input, err);
+        return file ? input_read_exact(file, input, err) : file_read_text(request, input, err);
     buffer_add_text(input, text);
     return true;
 }

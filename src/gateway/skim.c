@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/utf8.h"
+
 enum { MAX_DIGITS = 12 };
 
 static bool is_gap(char c)
@@ -11,7 +13,7 @@ static bool is_gap(char c)
 
 struct span skim_text(const char *text, size_t length)
 {
-    struct span s = {text, text + length};
+    struct span s = {text + utf8_mark_length(text, length), text + length};
     while (s.at < s.end && is_gap(*s.at))
         s.at++;
     return s;

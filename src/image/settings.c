@@ -115,7 +115,7 @@ static void read_idefics3(struct image_settings *s, const struct json_fields *f)
 /* Leaves *root NULL if there is no such file. */
 static bool read_if_present(const char *path, json_t **root, struct error *err)
 {
-    return !file_exists(path) || (*root = json_read_object(path, err));
+    return !file_is_listed(path) || (*root = json_read_object(path, err));
 }
 
 bool image_settings_read(struct image_settings *out, const char *folder, enum image_scheme scheme,

@@ -32,7 +32,8 @@ bool access_check_key_form(const char *key, const char *what, struct error *err)
         return error_set(err, ERR_USAGE, "%s is empty", what);
     for (const char *c = key; c && *c; c++)
         if (*c <= ' ' || *c > '~')
-            return error_set(err, ERR_USAGE, "%s may hold only printable ASCII, without spaces", what);
+            return error_set(err, ERR_USAGE, "%s may hold only printable ASCII, without spaces or line ends",
+                             what);
     return true;
 }
 

@@ -72,7 +72,7 @@ static bool read_generation_config(struct service *s, const char *folder, struct
         s->sampling.top_p = (float)s->model->advised_top_p;
     }
     char *path = xasprintf("%s/generation_config.json", folder);
-    json_t *json = file_exists(path) ? json_read_object(path, err) : json_object();
+    json_t *json = file_is_listed(path) ? json_read_object(path, err) : json_object();
     bool ok = json != NULL;
     const struct json_fields f = {.object = json, .code = ERR_CORRUPT, .ok = &ok, .err = err};
     model_read_stop_ids(s->model, &f);

@@ -271,6 +271,8 @@ bool json_reader_finish(struct json_reader *r, const char *what, struct error *e
 
 json_t *json_parse_wide(const char *text, size_t length, const char *what, struct error *err)
 {
+    if (!json_skip_mark(&text, &length, what, err))
+        return NULL;
     struct json_reader r = {.text = text, .length = length};
     const size_t n_valid = utf8_valid_length(text, length);
     if (n_valid < length) {

@@ -24,7 +24,7 @@ static struct tokenizer *open_file(const char *folder, const char *path,
     struct tokenizer *t = xcalloc(1, sizeof *t);
     t->bpe.unknown_id = -1;
     char *config_path = xasprintf("%s/tokenizer_config.json", folder);
-    t->config = file_exists(config_path) ? json_read_wide(config_path, err) : json_object();
+    t->config = file_is_listed(config_path) ? json_read_wide(config_path, err) : json_object();
     free(config_path);
     struct buffer text = {0};
     const bool ok = t->config && file_read_text(path, &text, err) &&
@@ -41,7 +41,7 @@ struct tokenizer *tokenizer_open(const char *folder, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         char *path = xasprintf("%s/%s", folder, formats[i].file);
-        const bool found = file_exists(path);
+        const bool found = file_is_listed(path);
         struct tokenizer *t = found ? open_file(folder, path, &formats[i], err) : NULL;
         free(path);
         if (found)

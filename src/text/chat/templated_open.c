@@ -66,9 +66,9 @@ static bool compile_templates(struct templated_chat *chat, const char *folder, c
     char *jinja_path = xasprintf("%s/chat_template.jinja", folder);
     char *json_path = xasprintf("%s/chat_template.json", folder);
     bool ok;
-    if (file_exists(jinja_path))
+    if (file_is_listed(jinja_path))
         ok = compile_jinja_file(chat, jinja_path, err);
-    else if (file_exists(json_path))
+    else if (file_is_listed(json_path))
         ok = compile_json_file(chat, json_path, err);
     else if (json_member(config, "chat_template"))
         ok = compile_field(chat, config, err) || error_prefix(err, "%s/tokenizer_config.json", folder);
@@ -100,7 +100,7 @@ static bool read_special_tokens(json_t *tokens, const char *folder, const json_t
 {
     collect_special_tokens(tokens, config);
     char *path = xasprintf("%s/special_tokens_map.json", folder);
-    const bool wanted = !json_member(config, "added_tokens_decoder") && file_exists(path);
+    const bool wanted = !json_member(config, "added_tokens_decoder") && file_is_listed(path);
     json_t *file = wanted ? json_read_wide(path, err) : NULL;
     const bool ok = file || !wanted;
     collect_special_tokens(tokens, file);

@@ -64,8 +64,8 @@ static const char *read_line(struct vocabulary *v, const char *line, struct buff
     if (id > MAX_TOKEN_ID - N_CONTROL_TOKENS || vocabulary_kind(v, (int32_t)id) != TOKEN_UNUSED)
         return NULL;
     vocabulary_set(v, (int32_t)id, bytes->data, bytes->length, TOKEN_ORDINARY);
-    const size_t n_line_ends = strspn(end, "\r\n");
-    return n_line_ends > 0 || !*end ? end + n_line_ends : NULL;
+    end += strspn(end, " \t");
+    return *end == '\r' || *end == '\n' || !*end ? end + strspn(end, " \t\r\n") : NULL;
 }
 
 static bool read_ranks(struct bpe *bpe, const char *path, const struct buffer *text, struct error *err)
