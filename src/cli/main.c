@@ -34,7 +34,7 @@ static void print_overview(FILE *to)
 static void print_flag(const struct flag *flag)
 {
     char *usage = xasprintf("--%s %s", flag->name, flag->value ? flag->value : "");
-    printf("  %-26s%s\n", usage, flag->help);
+    printf("  %-24s  %s\n", usage, flag->help);
     free(usage);
 }
 

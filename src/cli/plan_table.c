@@ -34,7 +34,9 @@ static struct size_text format_count(double count)
 static struct size_text format_seconds(double time_s)
 {
     struct size_text out;
-    if (time_s >= 999.5)
+    if (time_s >= 3600)
+        snprintf(out.text, sizeof out.text, "%.1f h", time_s / 3600);
+    else if (time_s >= 999.5)
         snprintf(out.text, sizeof out.text, "%.0f s", time_s);
     else
         snprintf(out.text, sizeof out.text, "%.3g %s", time_s < 0.9995 ? 1e3 * time_s : time_s,
@@ -133,11 +135,12 @@ static void print_memory(const json_t *l)
     putchar('\n');
     const json_t *server = json_object_get(l, "server");
     if (server)
-        printf("  %-12s a context of %.0f, %.0f tokens of cache, %.0f sequences, %.0f snapshots\n"
+        printf("  %-12s a context of %.0f, %.0f tokens of cache, %.0f sequence%s, %.0f snapshots\n"
                "  %-12s %s under this workload, and %s once the caches are full\n",
                "server", number(server, "context_tokens"), number(server, "cache_tokens"),
-               number(server, "sequences"), number(server, "snapshots"), "peak memory",
-               size(l, "peak_memory_bytes").text, size(server, "peak_memory_bytes").text);
+               number(server, "sequences"), number(server, "sequences") == 1 ? "" : "s",
+               number(server, "snapshots"), "peak memory", size(l, "peak_memory_bytes").text,
+               size(server, "peak_memory_bytes").text);
 }
 
 static void print_command(const json_t *l)

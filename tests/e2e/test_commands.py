@@ -52,6 +52,13 @@ def test_each_flag_is_in_the_manual(cairn, command):
     assert [flag for flag in flags if not re.search(f"`{flag}[ `]", manual)] == []
 
 
+def test_a_gap_parts_each_flag_from_its_meaning(cairn):
+    for command in re.findall(r"^  (\w+)", cairn("--help").stdout, re.M):
+        rows = re.findall(r"^  (--.*)", cairn(command, "--help").stdout, re.M)
+        assert rows
+        assert [row for row in rows if "  " not in row] == []
+
+
 def test_doctor(cairn):
     report = cairn.json("doctor", env={"CAIRN_CPU": "scalar"})
     assert (report["ok"], report["cpu_path"]) == (True, "scalar")
