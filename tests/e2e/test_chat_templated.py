@@ -91,6 +91,22 @@ def test_variables(model):
     assert seen == [[says("system", "ab"), says("assistant", None, tool_calls=parsed)], None, None, False]
 
 
+@pytest.mark.parametrize(
+    ("fields", "seen"),
+    [
+        ({}, ""),
+        ({"reasoning_effort": "none"}, "False"),
+        ({"reasoning_effort": "low"}, "True"),
+        ({"reasoning_effort": "none", "thinking": {"type": "enabled"}}, "True"),
+        ({"reasoning_effort": "low", "thinking": {"type": "disabled"}}, "False"),
+        ({"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": True}}, "True"),
+        ({"thinking": {"type": "enabled"}, "chat_template_kwargs": {"thinking": False}}, "False"),
+    ],
+)
+def test_the_switches_of_thinking_rank_as_for_kimi(model, fields, seen):
+    assert render(model(chat_template="={{ enable_thinking }}"), HI, **fields) == f"={seen}"
+
+
 def test_reasoning_has_both_of_its_names(model):
     chat = model(chat_template="{{ messages[0].reasoning_content }}{{ messages[0].thinking }}")
     assert render(chat, says("assistant", "", reasoning="r")) == "rr"

@@ -138,3 +138,17 @@ void conversation_free(struct conversation *c)
     }
     free(c->messages);
 }
+
+enum thinking thinking_asked(const json_t *request)
+{
+    const json_t *kwargs = json_member(request, "chat_template_kwargs");
+    const json_t *flag =
+        json_member(kwargs, json_member(kwargs, "thinking") ? "thinking" : "enable_thinking");
+    const json_t *thinking = json_member(request, "thinking"),
+                 *effort = json_member(request, "reasoning_effort");
+    if (json_is_boolean(flag))
+        return json_is_true(flag) ? THINKING_ON : THINKING_OFF;
+    if (thinking)
+        return json_is_text(json_member(thinking, "type"), "disabled") ? THINKING_OFF : THINKING_ON;
+    return !effort ? THINKING_UNSAID : json_is_text(effort, "none") ? THINKING_OFF : THINKING_ON;
+}

@@ -46,3 +46,8 @@ struct conversation {
 bool conversation_read(const json_t *request, struct chat_files files, struct conversation *out,
                        struct error *err);
 void conversation_free(struct conversation *c);
+
+enum thinking { THINKING_UNSAID, THINKING_OFF, THINKING_ON };
+
+/* By `chat_template_kwargs`, or else `thinking`, or else `reasoning_effort`. It checks none of them. */
+enum thinking thinking_asked(const json_t *request);

@@ -21,11 +21,10 @@ static void read_thinking(const struct json_fields *request, struct kimi_options
     const struct json_fields thinking = json_field_object(request, "thinking");
     const struct json_fields kwargs = json_field_object(request, "chat_template_kwargs");
     json_field_choice(&thinking, "keep", 0, (const char *[]){"all", NULL});
-
-    bool on = !json_is_text(json_member(request->object, "reasoning_effort"), "none");
-    if (thinking.object)
-        on = json_field_choice(&thinking, "type", 0, (const char *[]){"enabled", "disabled", NULL}) == 0;
-    out->thinking = json_field_bool(&kwargs, "thinking", json_field_bool(&kwargs, "enable_thinking", on));
+    json_field_choice(&thinking, "type", 0, (const char *[]){"enabled", "disabled", NULL});
+    json_field_bool(&kwargs, "enable_thinking", true);
+    json_field_bool(&kwargs, "thinking", true);
+    out->thinking = thinking_asked(request->object) != THINKING_OFF;
 
     const json_t *kwargs_effort = json_object_get(kwargs.object, "thinking_effort");
     if (!out->thinking || json_is_null(kwargs_effort))

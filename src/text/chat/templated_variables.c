@@ -214,12 +214,6 @@ static bool declares_tools(const struct conversation *c)
     return c->tools != NULL;
 }
 
-static bool turns_thinking_off(const json_t *request)
-{
-    return json_is_text(json_member(request, "reasoning_effort"), "none") ||
-           json_is_text(json_member(json_member(request, "thinking"), "type"), "disabled");
-}
-
 /* A template that would teach the model a syntax that we cannot read is not shown the tools. */
 json_t *templated_variables(const struct template_traits *traits, const struct conversation *c,
                             const struct reply_rules *rules)
@@ -240,8 +234,9 @@ json_t *templated_variables(const struct template_traits *traits, const struct c
     json_object_set_new(variables, "messages", messages);
     if (json_array_size(tools) > 0)
         json_object_set(variables, "tools", tools);
-    if (turns_thinking_off(c->request) && !json_member(variables, "enable_thinking"))
-        json_object_set_new(variables, "enable_thinking", json_false());
+    const enum thinking thinking = thinking_asked(c->request);
+    if (thinking != THINKING_UNSAID && !json_member(variables, "enable_thinking"))
+        json_object_set_new(variables, "enable_thinking", json_boolean(thinking == THINKING_ON));
     json_decref(tools);
     return variables;
 }
