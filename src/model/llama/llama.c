@@ -38,7 +38,7 @@ static void read_config(struct model *m, const struct json_fields *config)
         json_field_fail(config, "head_dim", "comes to %d, but must be even and from 2 to %d", l->head_width,
                         MAX_HEAD_WIDTH);
     else
-        rope_read(&l->rope, config, l->head_width, m->context_tokens);
+        rope_read(&l->rope, config, l->head_width, &m->context_tokens);
     l->layers = xcalloc((size_t)m->n_layers, sizeof *l->layers);
 }
 

@@ -40,7 +40,7 @@ static double yarn_gain(const struct json_fields *f, double factor)
     return json_field_number(f, "attention_factor", usual, 0, 1e6);
 }
 
-void rope_read(struct rope *rope, const struct json_fields *config, int head_width, int context_tokens)
+void rope_read(struct rope *rope, const struct json_fields *config, int head_width, int *context_tokens)
 {
     const struct json_fields f = json_field_object(
         config, json_member(config->object, "rope_scaling") ? "rope_scaling" : "rope_parameters");
@@ -53,8 +53,8 @@ void rope_read(struct rope *rope, const struct json_fields *config, int head_wid
     if (scaling == SCALING_LINEAR || scaling == SCALING_LLAMA3)
         json_field_require(&f, "factor");
     const double trained_tokens =
-        config_size(&f, "original_max_position_embeddings", context_tokens, MAX_CONTEXT);
-    const double factor = json_field_number(&f, "factor", context_tokens / trained_tokens, 1e-6, 1e9);
+        config_size(&f, "original_max_position_embeddings", *context_tokens, MAX_CONTEXT);
+    const double factor = json_field_number(&f, "factor", *context_tokens / trained_tokens, 1e-6, 1e9);
 
     struct ramp ramp = {0};
     if (scaling == SCALING_YARN)
@@ -63,6 +63,8 @@ void rope_read(struct rope *rope, const struct json_fields *config, int head_wid
         ramp = (struct ramp){json_field_number(&f, "high_freq_factor", 4, 0, 1e6),
                              json_field_number(&f, "low_freq_factor", 1, 0, 1e6)};
     rope->gain = scaling == SCALING_YARN ? (float)yarn_gain(&f, factor) : 1;
+    if (scaling == SCALING_YARN)
+        *context_tokens = (int)fmin(MAX_CONTEXT, fmax(*context_tokens, trained_tokens * factor));
 
     for (int i = 0; i < head_width / 2; i++) {
         /* Rounded at each step, as in training: a far position magnifies the last bit. */
