@@ -146,6 +146,16 @@ def llama_layer(draw: Draws, text: Config, number: int) -> Tensors:
         yield f"{norm}.weight", draw.gain(width)
 
 
+def qwen3_layer(draw: Draws, text: Config, number: int) -> Tensors:
+    size = text.get("head_dim", 128)
+    yield from llama_layer(draw, text | {"head_dim": size, "mlp_bias": False}, number)
+    for norm in ("q_norm", "k_norm"):
+        yield f"self_attn.{norm}.weight", draw.gain(size)
+
+
+LAYERS = {"kimi_linear": kimi_layer, "llama": llama_layer, "qwen3": qwen3_layer}
+
+
 def ends(draw: Draws, text: Config) -> Tensors:
     width, vocabulary = text["hidden_size"], text["vocab_size"]
     if text["tie_word_embeddings"]:
@@ -161,7 +171,7 @@ def ends(draw: Draws, text: Config) -> Tensors:
 
 def drawn_shards(text: Config, draw: Draws) -> list[Tensors]:
     """One shard a layer, then the embedding and the head. They are drawn lazily: read them in order."""
-    layer = llama_layer if text["model_type"] == "llama" else kimi_layer
+    layer = LAYERS[text["model_type"]]
     layers = [prefixed(f"model.layers.{n}.", layer(draw, text, n)) for n in range(text["num_hidden_layers"])]
     return [*layers, ends(draw, text)]
 

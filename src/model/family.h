@@ -28,7 +28,7 @@ struct family {
     void (*release)(struct model *m);
 };
 
-extern const struct family kimi_family, llama_family;
+extern const struct family kimi_family, llama_family, qwen3_family;
 
 /* Bounds on a config, far above any real model's, that keep the products of its sizes within an int. */
 enum {

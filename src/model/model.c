@@ -20,6 +20,7 @@ static const struct architecture {
     {"kimi_k3", &kimi_family, &kimi_tower, "language_model.model.", "language_model."},
     {"kimi_linear", &kimi_family, NULL, "language_model.model.", "language_model."},
     {"llama", &llama_family, NULL, "language_model.model.", "language_model."},
+    {"qwen3", &qwen3_family, NULL, "language_model.model.", "language_model."},
     {"idefics3", &llama_family, &idefics3_tower, "model.text_model.", ""},
 };
 

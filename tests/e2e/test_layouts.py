@@ -85,6 +85,8 @@ OTHER_SHAPES = {
     "llama-odd-f16": "--tp 3 --pp 2",
     "llama-head-dim": "--tp 3",
     "llama-grouped-tied": "--tp 2 --pp 2",
+    "qwen3-odd": "--tp 4 --cp 2",
+    "qwen3-tied": "--tp 3 --pp 2",
 }
 
 

@@ -1,4 +1,4 @@
-"""Llama and Kimi-Linear against the answers that record_transformers.py took from transformers."""
+"""Llama, Qwen3 and Kimi-Linear against the answers that record_transformers.py took from transformers."""
 
 import itertools
 
@@ -8,7 +8,7 @@ import pytest
 from accuracy import DATA, read_cases
 from support.kimi_reference import CLEAR_MARGIN, Kimi
 from support.scoring import TOLERANCE, assert_exact, assert_same_answer
-from support.tiny_models import KIMI_LINEAR_MODELS, N_GREEDY, RECORDED_MODELS, ROPE_SCALINGS
+from support.tiny_models import KIMI_LINEAR_MODELS, N_GREEDY, QWEN3_MODELS, RECORDED_MODELS, ROPE_SCALINGS
 
 CASES = read_cases(DATA / "transformers-cases.json")
 
@@ -34,6 +34,7 @@ def test_the_float64_reference_agrees(tmp_path, name):
 def test_the_cases_tell_the_variants_apart():
     """Otherwise an engine could pass by ignoring a field of the config."""
     ropes = [f"rope_scaling-{name}" for name in ROPE_SCALINGS if name != "dynamic"]
-    for one, other in itertools.combinations(["llama", *ropes, *KIMI_LINEAR_MODELS], 2):
+    qwen3 = [name for name in QWEN3_MODELS if name != "qwen3-odd"]  # which has more tokens
+    for one, other in itertools.combinations(["llama", *ropes, *qwen3, *KIMI_LINEAR_MODELS], 2):
         gaps = np.subtract(CASES[one]["prompt_logprobs"], CASES[other]["prompt_logprobs"])
         assert np.abs(gaps).max() > 20 * TOLERANCE, f"{one} and {other}"

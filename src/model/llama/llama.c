@@ -1,13 +1,15 @@
 /* Llama: grouped-query attention with rotary positions, and a dense feed-forward network. */
+#include "model/llama/llama.h"
+
 #include <math.h>
 
 #include "base/alloc.h"
-#include "model/family.h"
 #include "model/layers/ffn.h"
 #include "model/llama/rope.h"
 
 struct llama_layer {
     struct projection q, k, v, out;
+    const struct weight *q_gain, *k_gain; /* only with head norms */
     struct tensor keys, values;
     struct ffn ffn;
 };
@@ -15,31 +17,42 @@ struct llama_layer {
 struct llama {
     struct model model;
     int n_heads, n_kv_heads, head_width, inner_width;
-    bool attention_biases, ffn_biases;
+    bool attention_biases, ffn_biases, head_norms;
     struct rope rope;
     const struct weight *frequencies;
     struct llama_layer *layers;
 };
 
-static void read_config(struct model *m, const struct json_fields *config)
+void llama_read_config(struct model *m, const struct json_fields *config, struct llama_variant variant)
 {
     struct llama *l = (struct llama *)m;
-    m->context_tokens = config_size(config, "max_position_embeddings", 2048, MAX_CONTEXT);
+    m->context_tokens = config_size(config, "max_position_embeddings", variant.context_tokens, MAX_CONTEXT);
     l->inner_width = config_size(config, "intermediate_size", REQUIRED, MAX_WIDTH);
     l->n_heads = config_size(config, "num_attention_heads", REQUIRED, MAX_HEADS);
-    l->n_kv_heads = config_size(config, "num_key_value_heads", l->n_heads, MAX_HEADS);
-    l->head_width = config_size(config, "head_dim", m->width / l->n_heads, MAX_HEAD_WIDTH);
+    l->n_kv_heads = config_size(config, "num_key_value_heads",
+                                variant.n_kv_heads ? variant.n_kv_heads : l->n_heads, MAX_HEADS);
+    l->head_width = config_size(
+        config, "head_dim", variant.head_width ? variant.head_width : m->width / l->n_heads, MAX_HEAD_WIDTH);
     l->attention_biases = json_field_bool(config, "attention_bias", false);
-    l->ffn_biases = json_field_bool(config, "mlp_bias", false);
+    l->ffn_biases = variant.ffn_biases;
+    l->head_norms = variant.head_norms;
     json_field_choice(config, "hidden_act", 0, (const char *const[]){"silu", "swish", NULL});
     if (l->n_heads % l->n_kv_heads)
-        json_field_fail(config, "num_key_value_heads", "must divide num_attention_heads");
+        json_field_fail(config, "num_key_value_heads", "comes to %d, but must divide num_attention_heads",
+                        l->n_kv_heads);
     if (l->head_width % 2 || l->head_width == 0 || l->head_width > MAX_HEAD_WIDTH)
         json_field_fail(config, "head_dim", "comes to %d, but must be even and from 2 to %d", l->head_width,
                         MAX_HEAD_WIDTH);
     else
         rope_read(&l->rope, config, l->head_width, &m->context_tokens);
     l->layers = xcalloc((size_t)m->n_layers, sizeof *l->layers);
+}
+
+static void read_plain_config(struct model *m, const struct json_fields *config)
+{
+    llama_read_config(m, config,
+                      (struct llama_variant){.context_tokens = 2048,
+                                             .ffn_biases = json_field_bool(config, "mlp_bias", false)});
 }
 
 static void describe_layer(struct model *m, int layer, const char *scope)
@@ -65,6 +78,10 @@ static void describe_layer(struct model *m, int layer, const char *scope)
                                                .use = WEIGHT_SENSITIVE, .with_bias = biased});
     weights_add_linear(
         t, (struct linear_spec){&w->out, "o_proj", m->width, q_width, .inputs = heads, .with_bias = biased});
+    if (l->head_norms) {
+        weights_add_gain(t, &w->q_gain, "q_norm", l->head_width);
+        weights_add_gain(t, &w->k_gain, "k_norm", l->head_width);
+    }
     weights_scope(t, "%smlp.", scope);
     t->part = PART_DENSE;
     ffn_describe(t, &w->ffn, m->width, l->inner_width, l->ffn_biases);
@@ -80,6 +97,13 @@ static void begin_step(struct stream *s, const struct model *m, struct step_inpu
                    .batch = inputs->batch);
 }
 
+static void norm_each_head(struct stream *s, const struct llama *l, struct tensor x,
+                           const struct weight *gain)
+{
+    const struct tensor heads = tensor_by_head(x, x.width / l->head_width);
+    op_norm(s, .y = heads, .x = heads, .gain = gain, .eps = l->model.eps);
+}
+
 static void attention(struct stream *s, const struct model *m, int layer, const struct step_inputs *inputs,
                       struct tensor y, struct tensor x)
 {
@@ -91,6 +115,10 @@ static void attention(struct stream *s, const struct model *m, int layer, const 
     const struct tensor v = linear_add(s, &linear, w->v);
     stream_queue(s, OP_LINEAR, &linear);
 
+    if (l->head_norms) {
+        norm_each_head(s, l, q, w->q_gain);
+        norm_each_head(s, l, k, w->k_gain);
+    }
     op_rope(s, .x = q, .angles = inputs->angles);
     op_rope(s, .x = k, .angles = inputs->angles);
     op_cache_write(s, .cache = w->keys, .x = k, .batch = inputs->batch);
@@ -117,12 +145,11 @@ static void release(struct model *m)
     free(((struct llama *)m)->layers);
 }
 
-const struct family llama_family = {
-    .model_bytes = sizeof(struct llama),
-    .read_config = read_config,
-    .describe_layer = describe_layer,
-    .begin_step = begin_step,
-    .attention = attention,
-    .feed_forward = feed_forward,
-    .release = release,
-};
+#define VARIANT(reader)                                                                                    \
+    {                                                                                                      \
+        .model_bytes = sizeof(struct llama), .read_config = (reader), .describe_layer = describe_layer,    \
+        .begin_step = begin_step, .attention = attention, .feed_forward = feed_forward, .release = release \
+    }
+
+const struct family llama_family = VARIANT(read_plain_config);
+const struct family qwen3_family = VARIANT(qwen3_read_config);

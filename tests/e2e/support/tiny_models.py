@@ -37,10 +37,10 @@ class TinyModel:
         tensors = dict(tensor for shard in shards for tensor in shard)
         is_k31 = "architectures" not in self.text
         write_json(folder / "config.json", k31_config(self.text) if is_k31 else self.text)
-        if self.text["model_type"] == "llama":
-            write_shard(folder / "model.safetensors", tensors)
-        else:
+        if self.text["model_type"] == "kimi_linear":
             write_shards(folder, [prefixed(TEXT_PREFIX if is_k31 else "", shard) for shard in shards])
+        else:
+            write_shard(folder / "model.safetensors", tensors)
         contents = b"".join(array.tobytes() for array in tensors.values())
         return hashlib.sha256(contents + str(self.ids).encode()).hexdigest()[:16]
 
@@ -103,6 +103,33 @@ def llama_models():
         )
     oldest = {"rope_theta": ROPE_THETA, "rope_scaling": {"type": "linear", "factor": 4.0}}
     yield "rope_scaling-type", TinyModel(LLAMA | oldest)
+
+
+# ---- Qwen3 ----
+
+AS_QWEN3 = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3"}
+NO_WINDOW = {"use_sliding_window": False, "sliding_window": 16, "max_window_layers": 0}
+QWEN3 = LLAMA | AS_QWEN3 | NO_WINDOW | {"num_key_value_heads": 2, "head_dim": 32, "rope_theta": ROPE_THETA}
+ODD_QWEN3 = ODD_LLAMA | AS_QWEN3 | {"num_attention_heads": 9, "num_key_value_heads": 3, "head_dim": 10}
+
+
+def faint_heads(name, array):
+    """Their mean squares come near the epsilon of their norms."""
+    return bf16(widen(array) / 256) if name.endswith(("q_proj.weight", "k_proj.weight")) else array
+
+
+QWEN3_MODELS = {
+    "qwen3": TinyModel(QWEN3),
+    "qwen3-tied": TinyModel(QWEN3 | {"tie_word_embeddings": True, "layer_types": ["full_attention"] * 2}),
+    "qwen3-odd": TinyModel(ODD_QWEN3 | {"attention_bias": True, "mlp_bias": True}, n_tokens=140),
+    "qwen3-faint-heads": TinyModel(QWEN3, faint_heads),
+    "qwen3-default-head-dim": TinyModel(LLAMA | AS_QWEN3 | {"num_key_value_heads": 1}),
+    # Its ids go past max_position_embeddings, as YaRN allows.
+    "qwen3-rope_scaling": TinyModel(
+        QWEN3 | {"rope_scaling": YARN | {"factor": 3.0}, "max_position_embeddings": 66}
+    ),
+    "qwen3-rope_parameters": TinyModel(QWEN3 | {"rope_parameters": YARN | {"rope_theta": 2000.0}}),
+}
 
 
 # ---- Kimi-Linear ----
@@ -170,7 +197,7 @@ KIMI_LINEAR_MODELS = {
 }
 
 # tests/e2e/record_transformers.py stores transformers' answers for these.
-RECORDED_MODELS = dict(llama_models()) | KIMI_LINEAR_MODELS
+RECORDED_MODELS = dict(llama_models()) | QWEN3_MODELS | KIMI_LINEAR_MODELS
 
 
 # ---- K3.1 ----
