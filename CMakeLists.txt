@@ -66,6 +66,7 @@ include(cmake/shared_library.cmake)
 include(cmake/web.cmake)
 include(cmake/plan.cmake)
 include(cmake/standin.cmake)
+include(cmake/install.cmake)
 
 if(CAIRN_TESTS)
     enable_testing()

@@ -2,6 +2,9 @@
 #
 #   make             build/cairn, and libcairn beside it
 #   make run         serve MODEL (a folder or a hub name) on PORT; given PROMPT, print one answer
+#   make install     the program, libcairn and the manual, under DESTDIR and PREFIX; `make uninstall` removes them
+#   make deb         a Debian package, in build/packages
+#   make test-packages  all of those, made from a clone and used outside it
 #   make test        unit tests, end-to-end tests, and the Arm kernels under qemu
 #   make lint        formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
 #   make format      rewrite the sources in the project's layout
@@ -23,7 +26,11 @@ install_ranks.AUTO = $(install_ranks.ON) || \
 override MODEL := $(or $(value MODEL),HuggingFaceTB/SmolLM2-135M-Instruct)
 override PROMPT := $(value PROMPT)
 override PORT := $(or $(value PORT),8080)
+override PREFIX := $(or $(value PREFIX),/usr/local)
+override DESTDIR := $(value DESTDIR)
 export MODEL PROMPT PORT
+install uninstall: export CAIRN_PREFIX := $(PREFIX)
+install uninstall: export CAIRN_DESTDIR := $(DESTDIR)
 MAKEOVERRIDES =
 
 # The tests of the server that `make test` repeats on the Ascend stand-in. All of them would take too long.
@@ -32,6 +39,7 @@ ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions se
 LONG_BENCHMARKS = depth million streaming real_geometry
 
 .PHONY: all run test lint format bench bench-long bench-gateway bench-tools clean
+.PHONY: install uninstall deb test-packages
 .NOTPARALLEL:
 
 all:
@@ -46,6 +54,21 @@ ifeq ($(PROMPT),)
 else
 	@exec build/cairn run -- "$$MODEL" "$$PROMPT"
 endif
+
+install: all
+	@DESTDIR="$$CAIRN_DESTDIR" packaging/install "$$CAIRN_PREFIX"
+
+uninstall:
+	@DESTDIR="$$CAIRN_DESTDIR" packaging/install --remove "$$CAIRN_PREFIX"
+
+deb: all
+	@scripts/install-packages deb
+	@packaging/deb/build
+
+test-packages: all
+	@scripts/install-packages download python test deb git
+	@scripts/python-packages test
+	build/venv/bin/python -m pytest tests/e2e/packages
 
 test:
 	@scripts/install-packages compiler libraries ranks download documents python test

@@ -168,17 +168,21 @@ def test_open_fails(tool, tiny_k31, model, options, start):
 def test_the_shared_library_exports_only_the_header(build_dir):
     listing = subprocess.check_output(["nm", "-D", "--defined-only", build_dir / "libcairn.so"], text=True)
     declared = re.findall(r"^CAIRN_API .*?(cairn_\w+)\(", (ROOT / "include" / "cairn.h").read_text(), re.M)
-    assert sorted(re.findall(r" T ([^_]\w*)", listing)) == sorted(declared)
+    symbols = [line.split()[2] for line in listing.splitlines() if " A " not in line]  # A marks a version
+    assert sorted(name.partition("@@CAIRN_")[0] for name in symbols) == sorted(declared)
+    assert all("@@CAIRN_" in name for name in symbols)
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["shared", "static"])
 def test_the_manuals_example_links_and_runs(cairn, build_dir, tiny_k31, tmp_path, which):
     if re.search(r"^CAIRN_SANITIZE:STRING=.", (build_dir / "CMakeCache.txt").read_text(), re.M):
         pytest.skip("the manual's commands do not link a sanitizer")
-    (tmp_path / "ask.c").write_text(re.search(r"```c\n(.*?)```", MANUAL, re.S)[1])
-    (tmp_path / "include").symlink_to(ROOT / "include")
+    for name in ("examples", "include"):
+        (tmp_path / name).symlink_to(ROOT / name)
     (tmp_path / "build").symlink_to(build_dir)
-    subprocess.run(re.findall(r"^cc .*", MANUAL, re.M)[which], shell=True, cwd=tmp_path, check=True)
-    flags = ("--raw", "--max-tokens", 32, "--temperature", 0, "--quantize", "q8")
-    expected = cairn.json("run", tiny_k31, "Once upon a time", *flags)["text"]
+    subprocess.run(
+        re.findall(r"^cc .* -Iinclude .*", MANUAL, re.M)[which], shell=True, cwd=tmp_path, check=True
+    )
+    flags = ("--reasoning-effort", "none", "--max-tokens", 32, "--temperature", 0, "--quantize", "q8")
+    expected = cairn.json("run", tiny_k31, "What is the capital of France?", *flags)["text"]
     assert Program(tmp_path / "ask")(tiny_k31).stdout == expected + "\n"

@@ -89,6 +89,21 @@ def test_without_apt_the_missing_packages_are_named(machine):
     assert "no apt-get" in message
 
 
+def test_with_dnf_the_missing_packages_have_its_names(machine):
+    write_program(machine / "dnf", "exit 9")
+    write_program(machine / "pkg-config", '[ "$2" != oniguruma ] && [ "$2" != ompi-c ]')
+    write_program(machine / "cc", "")
+    message = install_packages("libraries", "ranks", env={"PATH": machine, "CC": None}, status=1).stderr
+    assert message.endswith(" dnf install oniguruma-devel openmpi-devel openmpi\n")
+    assert "/usr/lib64/openmpi/bin" in message
+
+
+def test_the_manual_names_every_dnf_package():
+    [listed] = re.findall(r"^dnf install ((?:.*\\\n)*.*)", (ROOT / "docs/install.md").read_text(), re.M)
+    purposes = ["make", "compiler", "libraries", "ranks", "download", "documents"]
+    assert listed.replace("\\", "").split() == install_packages("--list", "--dnf", *purposes).stdout.split()
+
+
 def test_without_root_the_command_is_given(machine):
     write_program(machine / "apt-get", "exit 9")
     assert "apt-get install clang-tidy\n" in install_packages("lint", env={"PATH": machine}, status=1).stderr
