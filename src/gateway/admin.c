@@ -92,7 +92,6 @@ static const struct admin_route own_routes[] = {
     {"GET", "/admin/status", show_status},
     {"GET", "/admin/workers", show_workers},
     {"POST", "/admin/workers", add_worker},
-    {"DELETE", "/admin/workers", remove_worker},
     {"POST", "/admin/workers/drain", drain_worker},
     {"POST", "/admin/workers/resume", resume_worker},
     {"POST", "/admin/workers/remove", remove_worker},

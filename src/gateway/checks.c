@@ -112,6 +112,12 @@ static struct replica_report read_report(struct fleet *fleet, struct replica *r,
     return report;
 }
 
+/* As a client's base URL does. */
+static bool ends_in_v1(const char *url)
+{
+    return strcmp(strrchr(url, '/'), "/v1") == 0;
+}
+
 static void judge(struct check *k, struct replica *r, double now_s)
 {
     struct core *c = k->all->core;
@@ -123,6 +129,9 @@ static void judge(struct check *k, struct replica *r, double now_s)
         for (size_t i = 0; i < c->n_parts; i++)
             if (gateway_parts[i]->on_report)
                 gateway_parts[i]->on_report(c->selves[i], r);
+    } else if (u->status / 100 == 4 && ends_in_v1(r->url)) {
+        health_fail(&c->shared.fleet, r, "it has no /ready or /health there; give its URL without /v1",
+                    now_s);
     } else if (u->status) {
         const char *message = json_string_value(json_member(json_member(body, "error"), "message"));
         char why[sizeof r->reason];

@@ -114,7 +114,8 @@ static bool is_ours(const struct replica *r)
     return r->source == SOURCE_FLAG || r->source == SOURCE_CONFIG || r->source == SOURCE_DNS;
 }
 
-/* `wanted` has the URL of each replica that is listed. Of two mentions the first counts. */
+/* `wanted` has the URL of each replica that is listed. Of two mentions the first counts. One from the admin
+ * API becomes ours if its own URL is listed, as it would at a restart. */
 static void want(struct discovery *d, const struct replica_spec *spec, json_t *wanted, double now_s)
 {
     struct gateway *g = &d->core->shared;
@@ -122,10 +123,13 @@ static void want(struct discovery *d, const struct replica_spec *spec, json_t *w
     struct error err;
     if (!r && !(r = fleet_add(&g->fleet, spec, now_s, &err)))
         return; /* the fleet is full */
-    if (!is_ours(r) || json_object_get(wanted, r->url))
+    const bool is_adopted = r->source == SOURCE_ADMIN && spec->source != SOURCE_DNS;
+    if (!(is_ours(r) || is_adopted) || json_object_get(wanted, r->url))
         return;
     json_object_set_new(wanted, r->url, json_true());
     r->source = spec->source;
+    free(r->name);
+    r->name = spec->name ? xstrdup(spec->name) : NULL;
     r->has_given_pool = spec->has_pool;
     r->has_given_version = spec->version != NULL;
     fleet_label(&g->fleet, r, spec->has_pool ? spec->pool : r->own_pool,
@@ -175,13 +179,22 @@ static void want_list(struct discovery *d, const json_t *root, enum replica_sour
     }
 }
 
+static bool awaits_listed_name(const struct discovery *d)
+{
+    for (const struct name *n = LIST_FIRST(&d->names); n; n = LIST_NEXT(n, link))
+        if (n->is_listed && !n->was_looked_up)
+            return true;
+    return false;
+}
+
 void discovery_sync(struct discovery *d, double now_s)
 {
     struct fleet *fleet = &d->core->shared.fleet;
     json_t *wanted = json_object();
     want_list(d, d->core->config.root, SOURCE_CONFIG, wanted, now_s);
     want_list(d, d->core->options->flags, SOURCE_FLAG, wanted, now_s);
-    for (size_t i = 0; i < fleet->n_replicas; i++) {
+    const bool knows_all = !awaits_listed_name(d); /* which may yet list them */
+    for (size_t i = 0; knows_all && i < fleet->n_replicas; i++) {
         struct replica *r = fleet->replicas[i];
         if (is_ours(r) && !json_object_get(wanted, r->url))
             fleet_remove(fleet, r, "it is no longer listed", now_s);
@@ -213,6 +226,7 @@ void discovery_tick(struct discovery *d, double now_s)
     bool has_news = false;
     for (struct name *n = LIST_FIRST(&d->names); n; n = LIST_NEXT(n, link)) {
         if (n->lookup && lookup_is_over(n->lookup)) {
+            has_news |= !n->was_looked_up;
             end_lookup(d, n, now_s);
             has_news |= !n->is_failing;
         } else if (!n->lookup && now_s >= n->look_at_s) {

@@ -1,5 +1,5 @@
 /* Keeps the fleet in step with the workers that flags and the config list, and with the addresses of the
- * names among them. Workers from the admin API or the launcher are left alone. */
+ * names among them. Other workers, from the admin API or the launcher, are left alone. */
 #pragma once
 
 #include "base/json.h"
@@ -21,7 +21,8 @@ struct replica_spec discovery_read_item(const struct json_fields *root, size_t i
 /* Checks the config's `workers`. */
 void discovery_check(const struct json_fields *root);
 
-/* Adds those that are listed, and removes those that no longer are, once they have drained. */
+/* Adds those that are listed, and removes those that no longer are, once they have drained. None is removed
+ * while a new name awaits its first lookup. */
 void discovery_sync(struct discovery *d, double now_s);
 
 /* Starts the lookups that are due, and follows those that have ended. */

@@ -160,7 +160,7 @@ void fleet_resume(struct fleet *f, struct replica *r, const char *reason, double
 {
     if (r->state < REPLICA_DRAINING)
         return;
-    r->is_leaving = false;
+    r->is_leaving = r->was_checked = false;
     r->check_at_s = r->back_s = 0;
     fleet_set_state(f, r, REPLICA_STARTING, reason, now_s);
 }

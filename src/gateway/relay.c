@@ -35,6 +35,7 @@ struct relay {
     atomic_bool is_read;
     struct gist gist;
     struct errand errand;
+    bool is_recalled;
 
     uint64_t tried[MAX_TRIES];
     const char *faults[MAX_TRIES]; /* of those that get a strike if another replica does better */
@@ -73,6 +74,18 @@ static bool hold_memory(struct relay *r)
                           &(struct error){0});
 }
 
+/* A client that times out may send the same again before its hang-up has been noticed. */
+static bool repeats_one_given_up(const struct relay *r)
+{
+    const struct errand *e = &r->errand;
+    if (e->wish.recall.bond != BOND_HINT || e->wish.recall.memo.key != e->mark)
+        return false;
+    const struct relay *latest = LIST_FIRST(&r->inquiry.core->relays);
+    while (latest && !(latest->attempt.upstream && latest->errand.mark == e->mark))
+        latest = LIST_NEXT(latest, link);
+    return latest && http_call_has_hung_up(latest->inquiry.call);
+}
+
 static void recall(struct relay *r)
 {
     static const char stored[] = "/v1/responses/";
@@ -88,6 +101,9 @@ static void recall(struct relay *r)
     e->wish.recall = affinity_recall(&r->inquiry.core->affinity, d);
     e->wish.n_tokens = d->n_tokens + (d->is_addition ? e->wish.recall.memo.n_tokens : 0);
     e->mark = d->n_marks ? d->marks[d->n_marks - 1] : 0;
+    if (repeats_one_given_up(r))
+        e->wish.recall.bond = BOND_TURN;
+    r->is_recalled = true;
     gist_free(d);
     hold_memory(r);
 }
@@ -116,6 +132,22 @@ static void refuse(struct relay *r, int status, const char *message)
     r->is_over = true;
 }
 
+/* As when a reload has replaced all workers: one has yet to be checked, or its version to be given a share.
+ */
+static bool expects_replica(const struct relay *r, double now_s)
+{
+    const struct fleet *f = fleet_of(r);
+    if (now_s - http_call_started_s(r->inquiry.call) > r->inquiry.core->config.settings.health_timeout_s)
+        return false;
+    for (size_t i = 0; i < f->n_replicas; i++) {
+        const struct replica *w = f->replicas[i];
+        if ((w->state == REPLICA_STARTING && !w->was_checked) ||
+            (w->state == REPLICA_READY && now_s - w->since_s < 3 * GATEWAY_TICK_S))
+            return true;
+    }
+    return false;
+}
+
 static void start_first_attempt(struct relay *r, double now_s)
 {
     struct core *c = r->inquiry.core;
@@ -124,9 +156,12 @@ static void start_first_attempt(struct relay *r, double now_s)
         alarm_set(r->alarm, SETTLING_S);
         return;
     }
-    recall(r);
+    if (!r->is_recalled)
+        recall(r);
     if (place(r, &t, now_s)) {
         start_attempt(r, &t);
+    } else if (expects_replica(r, now_s)) {
+        alarm_set(r->alarm, SETTLING_S);
     } else {
         c->shared.n_unplaced++;
         refuse(r, 503, "no worker is ready; try again soon");

@@ -88,6 +88,9 @@ bool http_call_grow(struct http_call *call, uint64_t more_bytes);
 void http_call_watch(struct http_call *call, struct alarm *alarm);
 bool http_call_is_abandoned(const struct http_call *call);
 
+/* The same, but asks the system, and so may know it before the alarm has rung. */
+bool http_call_has_hung_up(const struct http_call *call);
+
 /* Before the reply or the stream begins. */
 void http_call_add_header(struct http_call *call, const char *name, const char *value);
 

@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 
+from support.certificates import make_certificate
 from support.gateway import Gateway, MockWorker, chat, mock_reply, worker_of, write_config
 from support.server import wait_for
 
@@ -238,6 +239,70 @@ def test_a_reload_drops_nothing_and_a_faulty_config_changes_nothing(cairn, mocks
         assert gateway.report()["config"]["error"] is None
 
 
+@pytest.mark.parametrize("ready", [200, 503])
+def test_a_request_waits_for_the_first_check_of_the_only_worker(cairn, mocks, tmp_path, ready):
+    a, b = mocks[:2]
+    checked, answer = threading.Event(), b.answer
+    b.ready, b.answer = ready, lambda h: checked.wait() and answer(h)
+    a.report, b.report, rollout = {"version": "v1"}, {"version": "v2"}, {"rollout": {"stable": "v1"}}
+    config = write_config(tmp_path / "gateway.json", {"workers": [a.url]} | rollout)
+    with Gateway(cairn, "--config", config, "--health-timeout", 1000) as gateway:
+        write_config(config, {"workers": [b.url]} | rollout)
+        gateway.admin("POST", "reload")
+        with contextlib.closing(gateway.send("POST", CHAT, chat("hi"))) as connection:
+            counts = ["cairn_gateway_open_requests", "cairn_gateway_unplaced_total"]
+            wait_for(lambda: any(map(gateway.metrics().get, counts)), "the request to arrive")
+            checked.set()
+            assert connection.getresponse().status == ready
+
+
+def test_a_request_waits_for_a_worker_that_was_just_resumed(cairn, mocks):
+    with Gateway(cairn, "--health-timeout", 1000, workers=mocks[:1]) as gateway:
+        for action in ("drain", "resume"):
+            gateway.admin("POST", f"workers/{action}", {"url": mocks[0].url})
+        assert worker_of(gateway.post(CHAT, chat("hi"))) == "a"
+
+
+def test_an_added_worker_becomes_the_configs_once_that_lists_it(cairn, mocks, tmp_path):
+    a, b = mocks[:2]
+    config = write_config(tmp_path / "gateway.json", {"workers": [a.url]})
+    with Gateway(cairn, "--config", config) as gateway:
+        gateway.admin("POST", "workers", {"url": b.url})
+        write_config(config, {"workers": [a.url, {"url": b.url, "version": "v2"}]})
+        gateway.admin("POST", "reload")
+        assert [gateway.replicas()[b.url][key] for key in ("source", "version")] == ["config", "v2"]
+        write_config(config, {"workers": [a.url]})
+        gateway.wait_for_state(b, None)
+
+
+@pytest.mark.parametrize("end", ["finishes", "is cancelled", "is retried"])
+def test_a_pair_that_is_removed_under_a_request_lasts_until_its_end(cairn, mocks, end):
+    prefill, decode, plain = mocks[:3]
+    prefill.report, decode.report = {"role": "prefill"}, {"role": "decode"}
+    decode.gate.clear()
+    with Gateway(cairn, workers=[prefill, decode]) as gateway:
+        connection = gateway.send("POST", CHAT, chat("hi"))
+        wait_for(lambda: decode.n_open)
+        for mock in (prefill, decode):
+            assert gateway.admin("POST", "workers/remove", {"url": mock.url})["state"] == "draining"
+        gateway.admin("POST", "workers", {"url": plain.url})
+        gateway.wait_for_state(plain, "ready")
+        assert len(gateway.replicas()) == 3
+        if end != "is cancelled":
+            decode.gate.set() if end == "finishes" else decode.stop()
+            assert worker_of(json.load(connection.getresponse())) == ("b" if end == "finishes" else "c")
+        connection.close()
+        wait_for(lambda: list(gateway.replicas()) == [plain.url], "the pair to go")
+        gateway.wait_until_idle()
+
+
+def test_a_url_with_v1_is_told_to_drop_it(cairn, mocks):
+    mock = mocks[0]
+    mock.status = 404
+    with Gateway(cairn, workers=[f"{mock.url}/v1/"]) as gateway:
+        assert "without /v1" in wait_for(lambda: gateway.replicas()[f"{mock.url}/v1"]["reason"])
+
+
 def test_labels_go_when_the_config_drops_them(cairn, mocks, tmp_path):
     a, b = mocks[:2]
     b.report = {"role": "decode", "version": "own"}
@@ -258,15 +323,41 @@ def test_the_gateway_is_never_its_own_worker(cairn, mocks):
             assert worker_of(outer.post(CHAT, chat("hi"))) == "a"
 
 
-def test_a_name_gives_a_worker_for_each_address_and_a_failed_lookup_keeps_them(cairn, tmp_path):
-    """In a mount namespace in which only a hosts file of ours is asked."""
-    hosts, switch = tmp_path / "hosts", tmp_path / "nsswitch.conf"
-    hosts.write_text("127.0.0.2 pool.test\n")
+def only_asking(hosts):
+    """A wrapper for a mount namespace in which names are looked up in this file alone."""
+    switch = hosts.with_name("nsswitch.conf")
     switch.write_text("hosts: files\n")
     mounts = 'mount --bind "$1" /etc/hosts && mount --bind "$2" /etc/nsswitch.conf && shift 2 && exec "$@"'
     wrapper = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mounts, "sh", hosts, switch]
     if subprocess.run([*wrapper, "true"], capture_output=True, check=False).returncode:
         pytest.skip("cannot make a mount namespace here")
+    return wrapper
+
+
+def test_a_worker_keeps_its_place_and_follows_its_name_when_it_is_listed_anew(cairn, tmp_path):
+    (hosts := tmp_path / "hosts").write_text("127.0.0.1 old.test new.test\n")
+    certificate, key = make_certificate(tmp_path, "old.test", "new.test")
+    (both := tmp_path / "both.pem").write_text(certificate.read_text() + key.read_text())
+    with MockWorker("a", tls=both) as mock:
+        config = write_config(tmp_path / "gateway.json", {"workers": [mock.url]})
+        env = {"SSL_CERT_FILE": certificate}
+        with Gateway(cairn, "--config", config, wrapper=only_asking(hosts), env=env) as gateway:
+
+            def is_asked_as(host):
+                assert replica_of(gateway, CHAT, chat("hi")) == "1"
+                return mock.seen[-1].headers["Host"] == f"{host}:{mock.port}"
+
+            for kind, host in [("dns", "old.test"), ("dns", "new.test"), ("url", "127.0.0.1")]:
+                write_config(config, {"workers": [{kind: f"https://{host}:{mock.port}"}]})
+                gateway.admin("POST", "reload")
+                wait_for(lambda host=host: is_asked_as(host), f"a request for {host}")
+            write_config(config, {"workers": [{"dns": f"https://unknown.test:{mock.port}"}]})
+            gateway.wait_for_state(mock, None)
+
+
+def test_a_name_gives_a_worker_for_each_address_and_a_failed_lookup_keeps_them(cairn, tmp_path):
+    (hosts := tmp_path / "hosts").write_text("127.0.0.2 pool.test\n")
+    wrapper = only_asking(hosts)
     with MockWorker("a", host="127.0.0.2") as a, MockWorker("b", host="127.0.0.3", port=a.port) as b:
         flags = ["--worker-dns", f"http://pool.test:{a.port}", "--dns-interval", 0.05]
         with Gateway(cairn, *flags, wrapper=wrapper, env={"RESOLV_MULTI": "on"}) as gateway:

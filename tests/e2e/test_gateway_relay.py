@@ -328,16 +328,23 @@ def test_a_client_that_leaves_cancels_the_work(gateway, mock, when):
     assert (len(mock.seen), gateway.replicas()[mock.url]["failed"]) == (1, 0)
 
 
-def test_a_client_that_gave_up_finds_its_worker_again(trio):
-    gateway, (a, _, _) = trio
+@pytest.mark.parametrize("first", ["was cancelled", "has only just left", "is still there"])
+def test_a_client_that_gave_up_finds_its_worker_again_and_another_user_does_not(trio, first):
+    gateway, mocks = trio
+    a, is_retry = mocks[0], first != "is still there"
     a.gate.clear()
     connection = gateway.send("POST", CHAT, chat("slow " * 20))
     wait_for(lambda: a.n_open)
-    connection.close()
-    wait_for(lambda: a.n_cancelled)
+    if is_retry:
+        connection.close()
+    wait_for(lambda: a.n_cancelled or first != "was cancelled")
+    again = gateway.send("POST", CHAT, chat("slow " * 20))
+    wait_for(lambda: sum(len(mock.seen) for mock in mocks) == 2)
     a.gate.set()
-    assert worker_of(gateway.post(CHAT, chat("slow " * 20))) == "a"
-    assert gateway.metrics()['cairn_gateway_placements_total{kind="returned"}'] == 1
+    assert worker_of(json.load(again.getresponse())) == ("a" if is_retry else "b")
+    assert gateway.metrics()['cairn_gateway_placements_total{kind="returned"}'] == is_retry
+    connection.close()
+    again.close()
 
 
 def test_keep_alives_pass_as_they_come(gateway, mock):

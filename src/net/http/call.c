@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <event2/util.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -169,6 +170,14 @@ void http_call_watch(struct http_call *call, struct alarm *alarm)
 bool http_call_is_abandoned(const struct http_call *call)
 {
     return !call->connection;
+}
+
+bool http_call_has_hung_up(const struct http_call *call)
+{
+    if (http_call_is_abandoned(call))
+        return true;
+    struct pollfd watch = {.fd = bufferevent_getfd(call->connection->channel), .events = POLLRDHUP};
+    return poll(&watch, 1, 0) > 0;
 }
 
 void http_call_add_header(struct http_call *call, const char *name, const char *value)
