@@ -8,6 +8,7 @@
 #   make test        unit tests, end-to-end tests, and the Arm kernels under qemu
 #   make lint        formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
 #   make format      rewrite the sources in the project's layout
+#   make fuzz        libFuzzer on the parsers: SECONDS for each of TARGETS, or of all
 #   make bench       the speed table, cairn beside its peers; BENCH_FLAGS go to bench/compare.py
 #   make bench-long  depth, a million tokens, weights from disk and the real geometry; BENCH_FLAGS go to each
 #   make bench-gateway  the gateway beside HAProxy, and under 5,000 streams
@@ -38,7 +39,7 @@ ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions se
 
 LONG_BENCHMARKS = depth million streaming real_geometry
 
-.PHONY: all run test lint format bench bench-long bench-gateway bench-tools clean
+.PHONY: all run test lint format fuzz bench bench-long bench-gateway bench-tools clean
 .PHONY: install uninstall deb test-packages
 .NOTPARALLEL:
 
@@ -90,6 +91,11 @@ format:
 	@scripts/install-packages python lint
 	@scripts/python-packages lint
 	@scripts/lint --format
+
+SECONDS = 60
+fuzz:
+	@scripts/install-packages compiler libraries fuzz
+	@scripts/fuzz "$(SECONDS)" $(TARGETS)
 
 bench-tools: all
 	@scripts/install-packages download python bench

@@ -42,3 +42,5 @@ if(TARGET ranks)
     target_link_libraries(drive_ranks PRIVATE ranks)
 endif()
 add_test(NAME kernels.check COMMAND check_kernels)
+
+add_subdirectory(fuzz)

@@ -8,7 +8,8 @@
 #include "base/error.h"
 #include "text/grammar/terms.h"
 
-/* Gives the texts that surely match or, if `negated`, those that surely do not: see characters.h. */
+/* Gives the texts that surely match or, if `negated`, those that surely do not: see characters.h. A NUL
+ * must follow `text`. */
 bool pattern_read(struct terms *t, const char *text, size_t length, bool negated, int *term,
                   struct error *err);
 
