@@ -26,7 +26,8 @@ void convention_add_tools(struct buffer *text, const json_t *tools)
 
 void convention_add_calls(struct buffer *text, const struct tool_call *calls, size_t count)
 {
-    for (const struct tool_call *call = calls; call < calls + count; call++) {
+    for (size_t i = 0; i < count; i++) {
+        const struct tool_call *call = &calls[i];
         add_break(text, "\n");
         buffer_add_text(text, "<tool_call>\n{\"name\": ");
         json_add_value(text, call->name, JSON_STYLE_SPACED);
