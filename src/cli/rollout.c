@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "cli/model_flags.h"
 #include "gateway/rollout/settings.h"
+#include "net/access.h"
 #include "net/http_client.h"
 #include "net/url.h"
 
@@ -306,13 +307,6 @@ static bool give_order(const struct admin *a, const struct arguments *args, cons
     return ok;
 }
 
-static bool is_header_text(const char *text)
-{
-    while ((unsigned char)*text >= ' ')
-        text++;
-    return !*text;
-}
-
 static bool rollout(const struct arguments *args, struct error *err)
 {
     const char *given = flag_text(args, "gateway"), *token = flag_text(args, "admin-token");
@@ -324,14 +318,11 @@ static bool rollout(const struct arguments *args, struct error *err)
     if (ok && !a.url)
         ok = error_set(err, ERR_USAGE, "%s must be a URL such as http://127.0.0.1:8080",
                        given ? "--gateway" : "CAIRN_GATEWAY");
-    if (ok && token && !is_header_text(token))
-        ok = error_set(err, ERR_USAGE, "the admin token has a line break or another control character");
+    ok = ok && access_check_key_form(token, "the admin token", err);
     if (ok) {
-        if (url_is_loopback(a.url))
-            setenv("no_proxy", "*",
-                   1); /* a proxy has no business with the token, and cannot reach this host */
-        a.client = http_client_new(
-            &(struct http_options){.token = token, .token_url = a.url, .timeout_s = TIMEOUT_S});
+        /* A proxy has no business with the token, and cannot reach this host. */
+        a.client = http_client_new(&(struct http_options){
+            .token = token, .token_url = a.url, .is_direct = url_is_loopback(a.url), .timeout_s = TIMEOUT_S});
         ok = give_order(&a, args, body, err);
         http_client_free(a.client);
     }

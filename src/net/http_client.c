@@ -158,7 +158,7 @@ static CURLcode exchange(struct http_client *c, const char *url, const char *ori
     const bool is_plain = strncmp(origin, "http:", strlen("http:")) == 0;
     const char *proxy = is_plain && !getenv("http_proxy") ? environment_or("HTTP_PROXY", NULL) : NULL;
 
-    curl_easy_setopt(c->curl, CURLOPT_PROXY, proxy);
+    curl_easy_setopt(c->curl, CURLOPT_PROXY, c->options.is_direct ? "" : proxy);
     curl_easy_setopt(c->curl, CURLOPT_URL, url);
     curl_easy_setopt(c->curl, CURLOPT_TIMEOUT_MS, milliseconds_left(c));
     curl_easy_setopt(c->curl, CURLOPT_HTTPHEADER, lines);

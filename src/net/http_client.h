@@ -14,6 +14,7 @@
 struct http_options {
     const char *token;     /* a bearer token, or NULL */
     const char *token_url; /* only this URL's scheme, host and port get the token */
+    bool is_direct;        /* the environment's proxies do not apply */
     double timeout_s;      /* how long a server may stay silent */
     const atomic_bool
         *cancelled; /* unless NULL, another thread may set this to end a request within a second */

@@ -14,13 +14,12 @@ static void set_reason(struct vetting *v, char *reason)
     v->reason = reason;
 }
 
-/* A prefill replica answers no client. */
+/* Prefill replicas too: the probes of a decode replica need not reach them. */
 static const struct replica *next_replica(const struct vetting *v, const struct fleet *f, const char *version)
 {
     for (size_t i = 0; i < f->n_replicas; i++) {
         const struct replica *r = f->replicas[i];
-        if (r->id > v->passed_id && replica_is_in_service(r) && r->pool != POOL_PREFILL &&
-            strcmp(r->version, version) == 0)
+        if (r->id > v->passed_id && replica_is_in_service(r) && strcmp(r->version, version) == 0)
             return r;
     }
     return NULL;

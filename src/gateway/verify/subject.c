@@ -152,10 +152,12 @@ struct subject *subject_open(const struct subject_options *options, struct error
     if (options->api_key && !*options->api_key)
         s->options.api_key = NULL;
     s->model = options->model ? xstrdup(options->model) : NULL;
-    s->url = access_check_key_form(s->options.api_key, "the API key", err) ? base_of(options->url, err) : NULL;
+    s->url =
+        access_check_key_form(s->options.api_key, "the API key", err) ? base_of(options->url, err) : NULL;
     if (s->url)
         s->client = http_client_new(&(struct http_options){.token = s->options.api_key,
                                                            .token_url = s->url,
+                                                           .is_direct = options->is_direct,
                                                            .timeout_s = INFINITY,
                                                            .cancelled = options->cancelled});
     if (s->url && greet(s, err))

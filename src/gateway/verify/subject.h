@@ -18,6 +18,7 @@ struct subject_options {
     const char *api_key;          /* or NULL */
     const char *model;            /* NULL for the first that the server lists */
     double timeout_s;             /* for each request; 0 for one that grows with the prompt */
+    bool is_direct;               /* the environment's proxies do not apply */
     const atomic_bool *cancelled; /* or NULL */
 };
 

@@ -60,8 +60,11 @@ static void *run(void *context)
 {
     struct verification *v = context;
     log_quieten_thread();
-    const struct subject_options options = {
-        .url = v->url, .api_key = v->api_key, .timeout_s = v->timeout_s, .cancelled = &v->cancelled};
+    const struct subject_options options = {.url = v->url,
+                                            .api_key = v->api_key,
+                                            .timeout_s = v->timeout_s,
+                                            .is_direct = true,
+                                            .cancelled = &v->cancelled};
     json_t *recording = recording_read(v->recording, &v->error);
     struct subject *s = recording ? subject_open(&options, &v->error) : NULL;
     v->report = s ? judge_server(s, recording, v->tolerance, &v->error) : NULL;
