@@ -101,6 +101,7 @@ static struct replica_report read_report(struct fleet *fleet, struct replica *r,
         .cache_tokens = json_field_int(&f, "cache_tokens", 0, 0, LARGEST_AMOUNT),
         .memory_bytes = (uint64_t)json_field_int(&f, "memory_bytes", 0, 0, LARGEST_AMOUNT),
         .memory_limit_bytes = (uint64_t)json_field_int(&f, "memory_limit_bytes", 0, 0, LARGEST_AMOUNT),
+        .device_bytes = (uint64_t)json_field_int(&f, "device_bytes", 0, 0, LARGEST_AMOUNT),
         .cache_memory_bytes = (uint64_t)json_field_int(&f, "cache_memory_bytes", 0, 0, LARGEST_AMOUNT)};
     if (json_field_int(&f, "format", 0, 0, LARGEST_COUNT) != FLEET_WIRE_FORMAT || !ok ||
         !version_check_name(version, &err))

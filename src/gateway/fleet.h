@@ -49,6 +49,7 @@ struct replica_report {
     int64_t held_tokens, cached_tokens, cache_tokens; /* in use; kept for later; the capacity */
     uint64_t memory_bytes, memory_limit_bytes;        /* resident; the budget */
     uint64_t cache_memory_bytes; /* of the resident, what its pages and slots have come to take */
+    uint64_t device_bytes;       /* of an NPU's own memory, all that it takes besides the cache */
 };
 
 struct replica {

@@ -9,12 +9,13 @@ static json_t *report_json(const struct replica_report *r)
 {
     if (!r->is_known)
         return json_null();
-    return json_pack("{s:i, s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "running", r->n_running, "waiting",
-                     r->n_waiting, "max_running", r->max_running, "due_tokens", (json_int_t)r->due_tokens,
-                     "held_tokens", (json_int_t)r->held_tokens, "cached_tokens", (json_int_t)r->cached_tokens,
-                     "cache_tokens", (json_int_t)r->cache_tokens, "memory_bytes", (json_int_t)r->memory_bytes,
-                     "memory_limit_bytes", (json_int_t)r->memory_limit_bytes, "cache_memory_bytes",
-                     (json_int_t)r->cache_memory_bytes);
+    return json_pack("{s:i, s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "running", r->n_running,
+                     "waiting", r->n_waiting, "max_running", r->max_running, "due_tokens",
+                     (json_int_t)r->due_tokens, "held_tokens", (json_int_t)r->held_tokens, "cached_tokens",
+                     (json_int_t)r->cached_tokens, "cache_tokens", (json_int_t)r->cache_tokens,
+                     "memory_bytes", (json_int_t)r->memory_bytes, "memory_limit_bytes",
+                     (json_int_t)r->memory_limit_bytes, "cache_memory_bytes",
+                     (json_int_t)r->cache_memory_bytes, "device_bytes", (json_int_t)r->device_bytes);
 }
 
 json_t *status_of_replica(const struct replica *r)

@@ -129,6 +129,13 @@ static struct rank_stats largest_rank(const struct service *s)
     return largest;
 }
 
+/* A device's cache takes whatever is left, so only the rest tells two versions apart. */
+static uint64_t device_bytes(const struct service *s)
+{
+    const struct rank_needs *needs = &s->budget.fullest;
+    return s->device->memory_bytes ? needs->weight_bytes + needs->working_bytes + needs->collective_bytes : 0;
+}
+
 json_t *statistics_report(struct server *server)
 {
     static const char *const roles[] = {"plain", "prefill", "decode"};
@@ -141,12 +148,13 @@ json_t *statistics_report(struct server *server)
         *cache_bytes =
             MAX(*cache_bytes, (uint64_t)(rank.n_held_pages + rank.n_cached_pages) * rank.page_bytes +
                                   (uint64_t)(rank.n_held_slots + rank.n_cached_slots) * rank.slot_bytes);
-    return json_pack("{s:i, s:s, s:s?, s:i, s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "format",
+    return json_pack("{s:i, s:s, s:s?, s:i, s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "format",
                      FLEET_WIRE_FORMAT, "role", roles[server->options->handover.role], "version",
                      server->options->version_name, "running", e.n_running, "waiting", e.n_waiting,
                      "max_running", c.n_sequences, "due_tokens", (json_int_t)e.n_due_tokens, "held_tokens",
                      (json_int_t)e.n_held_pages * PAGE_TOKENS, "cached_tokens",
                      (json_int_t)e.n_cached_pages * PAGE_TOKENS, "cache_tokens", (json_int_t)c.cache_tokens,
                      "memory_bytes", (json_int_t)rank.memory_bytes, "memory_limit_bytes",
-                     (json_int_t)s->memory_bytes, "cache_memory_bytes", (json_int_t)*cache_bytes);
+                     (json_int_t)s->memory_bytes, "cache_memory_bytes", (json_int_t)*cache_bytes,
+                     "device_bytes", (json_int_t)device_bytes(s));
 }

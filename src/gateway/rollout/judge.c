@@ -114,10 +114,16 @@ static double memory_ratio(struct memory_reading m)
     return m.bytes[SIDE_STABLE] > 0 ? m.bytes[SIDE_CANARY] / m.bytes[SIDE_STABLE] : NAN;
 }
 
+static void keep_worse(struct memory_reading *worst, struct memory_reading m)
+{
+    if (!(memory_ratio(m) <= memory_ratio(*worst)))
+        *worst = m;
+}
+
 struct memory_reading memory_read(const struct fleet *f, const char *stable, const char *canary)
 {
     struct memory_sum {
-        double count, own_bytes, cache_bytes;
+        double count, own_bytes, cache_bytes, n_devices, device_bytes;
     } sums[N_POOLS][N_SIDES] = {0};
     for (size_t i = 0; i < f->n_replicas; i++) {
         const struct replica *r = f->replicas[i];
@@ -130,6 +136,8 @@ struct memory_reading memory_read(const struct fleet *f, const char *stable, con
         sum->count++;
         sum->own_bytes += (double)(r->report.memory_bytes - cache_bytes);
         sum->cache_bytes += (double)cache_bytes;
+        sum->n_devices += r->report.device_bytes > 0;
+        sum->device_bytes += (double)r->report.device_bytes;
     }
     struct memory_reading worst = {0};
     for (int pool = 0; pool < N_POOLS; pool++) {
@@ -137,10 +145,12 @@ struct memory_reading memory_read(const struct fleet *f, const char *stable, con
         if (old->count == 0 || new->count == 0)
             continue;
         const double cache_bytes = old->cache_bytes / old->count;
-        const struct memory_reading m = {
-            {old->own_bytes / old->count + cache_bytes, new->own_bytes / new->count + cache_bytes}};
-        if (!(memory_ratio(m) <= memory_ratio(worst)))
-            worst = m;
+        keep_worse(&worst, (struct memory_reading){.bytes = {old->own_bytes / old->count + cache_bytes,
+                                                             new->own_bytes / new->count + cache_bytes}});
+        if (old->n_devices > 0 && new->n_devices > 0)
+            keep_worse(&worst,
+                       (struct memory_reading){
+                           {old->device_bytes / old->n_devices, new->device_bytes / new->n_devices}, true});
     }
     return worst;
 }
@@ -207,9 +217,10 @@ void judge_describe(const struct judge *j, const struct rollout_settings *s, enu
     else if (judge_verdict(j, s, measure) == VERDICT_UNMEASURED)
         buffer_add_text(out, "not reported");
     else if (measure == MEASURE_MEMORY)
-        buffer_printf(out, "%.2f times (%s against %s, limit %g)", f.value,
+        buffer_printf(out, "%.2f times (%s against %s%s, limit %g)", f.value,
                       format_bytes((uint64_t)j->memory.bytes[SIDE_CANARY]).text,
-                      format_bytes((uint64_t)j->memory.bytes[SIDE_STABLE]).text, limit);
+                      format_bytes((uint64_t)j->memory.bytes[SIDE_STABLE]).text,
+                      j->memory.is_on_device ? " on a device" : "", limit);
     else if (f.n_samples == 0)
         buffer_add_text(out, "no pair of like requests yet");
     else

@@ -33,6 +33,7 @@ struct evidence {
 /* A replica of each version, with the stable one's cache. Both are 0 if either version reports no memory. */
 struct memory_reading {
     double bytes[N_SIDES];
+    bool is_on_device; /* then they are without any cache */
 };
 
 /* It starts as `{0}`. */
@@ -51,8 +52,9 @@ void judge_begin_step(struct judge *j);
 void judge_add_request(struct judge *j, const struct rollout_settings *s, enum side side,
                        const struct request_outcome *o);
 
-/* From the reports of ready replicas, in the pool where the canary does worst. A cache takes memory as it
- * fills, and the two are never equally full, so the canary's cache is exchanged for the stable version's. */
+/* From the reports of ready replicas, in the pool and the memory where the canary does worst. A cache takes
+ * memory as it fills, and the two are never equally full, so the canary's cache is exchanged for the stable
+ * version's. */
 struct memory_reading memory_read(const struct fleet *f, const char *stable, const char *canary);
 
 /* `elapsed_s` has passed since the last reading. */

@@ -216,16 +216,26 @@ static void memory_is_compared_at_equal_cache_fill_in_the_worst_pool(void **stat
     m = memory_read(&f, "old", "new");
     assert_close(m.bytes[SIDE_CANARY], 290, 0);
     assert_close(m.bytes[SIDE_STABLE], 200, 0);
+
+    rs[1].report.device_bytes = 80; /* beside a stable version without a device */
+    assert_false(memory_read(&f, "old", "new").is_on_device);
+    rs[0].report.device_bytes = 70;
+    assert_false(memory_read(&f, "old", "new").is_on_device);
+    rs[0].report.device_bytes = 50;
+    m = memory_read(&f, "old", "new");
+    assert_true(m.is_on_device);
+    assert_close(m.bytes[SIDE_CANARY] / m.bytes[SIDE_STABLE], 1.6, 1e-12);
 }
 
 static void memory_must_stay_over_its_limit(void **state)
 {
     struct bench *b = *state;
     for (int second = 0; second < 100; second++) {
-        judge_add_memory(&b->judge, &b->settings, (struct memory_reading){{100, second % 20 ? 200 : 110}}, 1);
+        judge_add_memory(&b->judge, &b->settings,
+                         (struct memory_reading){.bytes = {100, second % 20 ? 200 : 110}}, 1);
         assert_verdict(b, MEASURE_MEMORY, second % 20 ? VERDICT_UNSURE : VERDICT_GOOD);
     }
-    judge_add_memory(&b->judge, &b->settings, (struct memory_reading){{100, 200}}, 12);
+    judge_add_memory(&b->judge, &b->settings, (struct memory_reading){.bytes = {100, 200}}, 12);
     assert_verdict(b, MEASURE_MEMORY, VERDICT_BAD);
 }
 

@@ -163,7 +163,7 @@ static int roll_out(struct course *c, struct flaw flaw, uint64_t seed)
     struct scene scene = {.can_serve = {true, true}, .is_staffed = true};
     int n_requests = 0;
     for (int second = 1; c->state < ROLLOUT_PROMOTING && n_requests < STATED_REQUESTS; second++) {
-        scene.memory = (struct memory_reading){{100, 100 + 8 * normal(&w)}};
+        scene.memory = (struct memory_reading){.bytes = {100, 100 + 8 * normal(&w)}};
         course_advance(c, &scene, 1);
         const double rate = drift(&w);
         for (; (w.now_s -= log(1 - random_unit(&w.random)) / rate) < second; n_requests++) {
