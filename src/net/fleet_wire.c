@@ -14,13 +14,14 @@ static const double LARGEST_FIGURE = 1e12;
 
 bool version_check_name(const char *name, struct error *err)
 {
-    bool ok = isalnum((unsigned char)*name) && strlen(name) < VERSION_BYTES;
+    bool ok = isalnum((unsigned char)*name) && strlen(name) < VERSION_BYTES && !strstr(name, "..");
     for (const unsigned char *c = (const unsigned char *)name; ok && *c; c++)
         ok = *c < 0x80 && (isalnum(*c) || strchr("-_.:+/@", *c));
-    return ok || error_set(err, ERR_INVALID,
-                           "a version's name has up to %d letters, digits and -_.:+/@, and begins with a "
-                           "letter or a digit",
-                           VERSION_BYTES - 1);
+    return ok ||
+           error_set(err, ERR_INVALID,
+                     "a version's name has up to %d letters, digits and -_.:+/@ without \"..\", and begins "
+                     "with a letter or a digit",
+                     VERSION_BYTES - 1);
 }
 
 struct figures_text figures_format(const struct figures *f)

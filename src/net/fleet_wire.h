@@ -14,7 +14,8 @@ enum { FLEET_WIRE_FORMAT = 1, VERSION_BYTES = 64 /* with the NUL */ };
 #define NO_PREFILL "none" /* in its place of a URL: the decode server prefills the prompt itself */
 #define VOUCHER_HEADER "X-Cairn-Voucher"
 
-/* A version's name has up to 63 letters, digits and "-_.:+/@", and begins with a letter or a digit. */
+/* A version's name has up to 63 letters, digits and "-_.:+/@" without "..", and begins with a letter or a
+ * digit. So it is safe in a command, and in a path. */
 bool version_check_name(const char *name, struct error *err);
 
 struct figures {

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -22,8 +23,7 @@ def test_replicas_outlive_the_gateway_and_a_dead_one_is_replaced(cairn, tiny_k31
     with Launching(cairn, tmp_path, {"start": start, "stop_on_exit": False}, {"min": 2, "max": 2}) as g:
         before = [(launch["id"], launch["pid"], launch["url"]) for launch in g.wait_for_launches(2)]
         assert "another gateway" in cairn("gateway", "--port", 0, "--config", g.path, status=1).stderr
-        g.process.kill()
-        g.status = -signal.SIGKILL
+        g.kill()
     assert ADMIN_TOKEN not in Path(f"/proc/{before[0][1]}/environ").read_text()
 
     with Launching(cairn, tmp_path, {"start": start}, {"min": 2, "max": 2}) as g:
@@ -136,6 +136,51 @@ def test_a_listed_worker_takes_up_its_place(cairn, tmp_path):
         with Launching(cairn, tmp_path, launcher, {"min": 2, "max": 2}, [worker]) as g:
             wait_for(lambda: "every slot" in g.reasons())
             assert g.launches() == []
+
+
+@pytest.mark.parametrize("stranger", ["after a reboot", "started later", "a daemon"])
+def test_a_stored_process_id_that_a_stranger_has_now_is_not_signalled(cairn, tmp_path, stranger):
+    launcher = {"start": ["sleep", "999"], "start_timeout": 1000, "stop_timeout": 0.1}
+    with Launching(cairn, tmp_path, launcher | {"stop_on_exit": False}, ONCE) as g:
+        (launch,) = g.wait_for_launches(1, "starting")
+    os.kill(launch["pid"], signal.SIGKILL)
+
+    script = "sleep 999 & echo $!" if stranger == "a daemon" else "echo $$; exec sleep 999"
+    with subprocess.Popen(shell(script), stdout=subprocess.PIPE, start_new_session=True) as leader:
+        pid = int(leader.stdout.readline())
+        try:
+            stored = json.loads((g.state / "launches.json").read_text())
+            process = stored["launches"][0]["process"]
+            process |= {"session": leader.pid, "start_ticks": 1}
+            if stranger == "a daemon":
+                leader.wait()
+            elif stranger == "after a reboot":
+                stored["boot"] = "another"
+                process["start_ticks"] = int(Path(f"/proc/{pid}/stat").read_text().split()[21])
+            (g.state / "launches.json").write_text(json.dumps(stored))
+            with Launching(cairn, tmp_path, launcher, {"min": 0, "max": 0}) as g:
+                g.wait_for_launches(1, "ended")
+            assert lives(pid)
+        finally:
+            if lives(pid):
+                os.kill(pid, signal.SIGKILL)
+
+
+def test_a_daemon_whose_command_has_ended_is_taken_over_and_stopped(cairn, tmp_path):
+    with MockWorker() as worker:
+        launcher = {"start": shell('sleep 999 & echo $! >"$0"; echo "$1"', tmp_path / "pid", worker.url)}
+        with Launching(cairn, tmp_path, launcher | {"stop_on_exit": False}, ONE) as g:
+            wait_for(lambda: g.wait_for_launches(1)[0]["pid"] is None)
+        with Launching(cairn, tmp_path, launcher, ONE) as g:
+            assert [(launch["id"], launch["state"]) for launch in g.launches()] == [(1, "running")]
+        assert not lives(int((tmp_path / "pid").read_text()))
+
+
+def test_a_shells_own_port_variable_is_no_placeholder(cairn, tmp_path):
+    with MockWorker() as worker:
+        start = shell('port=$0; echo "http://127.0.0.1:${port}" # {{port}}', worker.port)
+        with Launching(cairn, tmp_path, {"start": start, "stop": ["true"], "hosts": ["127.0.0.1"]}, ONE) as g:
+            assert g.wait_for_launches(1)[0]["url"] == worker.url
 
 
 def test_words_reach_a_command_as_they_are(cairn, tmp_path):

@@ -296,12 +296,22 @@ void launch_retire(struct launcher *l, struct launch_record *r, const char *reas
     fleet_drain(&l->gateway->fleet, replica, r->reason, r->since_s);
 }
 
+/* Its end has been decided, even if the admin resumes it, or a restart finds it listed and ready. */
+static void keep_drained(struct launcher *l, struct launch_record *r, double now_s)
+{
+    struct fleet *fleet = &l->gateway->fleet;
+    struct replica *replica = r->is_restored && !r->replica_id && r->url ? fleet_find(fleet, r->url) : NULL;
+    if (replica && !is_claimed(l, replica))
+        r->replica_id = replica->id;
+    if ((replica = replica_of(l, r)))
+        fleet_drain(fleet, replica, r->reason, now_s);
+}
+
 static void advance_drain(struct launcher *l, struct launch_record *r, const struct recipe *recipe,
                           double now_s)
 {
-    struct replica *replica = replica_of(l, r);
-    if (replica && replica->state < REPLICA_DRAINING) /* it was resumed, but its end has been decided */
-        fleet_drain(&l->gateway->fleet, replica, r->reason, now_s);
+    const struct replica *replica = replica_of(l, r);
+    process_lives(&r->command); /* a session that ends unseen leaves its number to others */
     if (!replica || replica->state == REPLICA_DRAINED)
         begin_stopping(l, r, "is stopping", "it has drained");
     else if (now_s - r->since_s > recipe->drain_s)
@@ -372,6 +382,8 @@ void launch_advance(struct launcher *l, struct launch_record *r, double now_s)
     const struct replica *replica = replica_of(l, r);
     if (r->replica_id && (!replica || replica->is_leaving))
         launch_retire(l, r, "it was removed from the fleet");
+    if (r->shown.state >= LAUNCH_DRAINING)
+        keep_drained(l, r, now_s);
     launch_files_trim(l, r->shown.id);
     if (r->shown.state == LAUNCH_STARTING)
         advance_start(l, r, &recipe, now_s);

@@ -72,6 +72,7 @@ static void read_process(struct process *p, const struct json_fields *f)
     snprintf(p->mark, sizeof p->mark, "%s", json_field_string(f, "mark", ""));
     if (p->session && !p->start_ticks)
         json_field_fail(f, "start_ticks", "is missing");
+    process_adopt(p);
 }
 
 static void read_record(struct launcher *l, const struct json_fields *f, bool is_same_boot)

@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "gateway/scaling/launch.h"
 #include "net/metrics.h"
-#include "net/url.h"
 
 static bool is_live(const struct launch_record *r)
 {
@@ -24,17 +23,30 @@ bool launcher_can_start(const struct launcher *l, const char *pool, const char *
     return l->gateway->state_dir && recipe_for(l->section, pool, version).start;
 }
 
-/* A worker that a flag or the config lists has a place too, if it is at that place's URL. */
-static bool is_taken(const struct launcher *l, const struct recipe *recipe, struct particulars place)
+static void choose_slot(struct particulars *place, const struct recipe *recipe, int slot)
 {
-    for (size_t i = 0; i < l->n_records; i++)
-        if (is_live(l->records[i]) && l->records[i]->slot == place.slot &&
-            strcmp(l->records[i]->host, place.host) == 0)
-            return true;
+    place->slot = slot;
+    place->port = recipe->first_port ? recipe->first_port + slot : 0;
+}
+
+/* A worker that a flag or the config lists has a place too, if it is at that place's URL. */
+static const struct replica *replica_in(const struct launcher *l, const struct recipe *recipe,
+                                        const struct particulars *place)
+{
     struct error unknown;
-    char *url = recipe->url ? recipe_fill(recipe->url, &place, &unknown) : NULL;
+    char *url = recipe->url ? recipe_fill(recipe->url, place, &unknown) : NULL;
     const struct replica *there = url ? fleet_find(&l->gateway->fleet, url) : NULL;
     free(url);
+    return there;
+}
+
+static bool is_taken(const struct launcher *l, const struct recipe *recipe, const struct particulars *place)
+{
+    for (size_t i = 0; i < l->n_records; i++)
+        if (is_live(l->records[i]) && l->records[i]->slot == place->slot &&
+            strcmp(l->records[i]->host, place->host) == 0)
+            return true;
+    const struct replica *there = replica_in(l, recipe, place);
     return there && !there->is_leaving;
 }
 
@@ -66,9 +78,9 @@ static int find_places(const struct launcher *l, const char *pool, const char *v
                            chosen = place;
         int n_here = 0;
         double host_s = 0, slot_s, best_slot_s = INFINITY;
-        for (place.slot = 0; place.slot < recipe.n_slots; place.slot++) {
-            place.port = recipe.first_port ? recipe.first_port + place.slot : 0;
-            if (is_taken(l, &recipe, place))
+        for (int slot = 0; slot < recipe.n_slots; slot++) {
+            choose_slot(&place, &recipe, slot);
+            if (is_taken(l, &recipe, &place))
                 continue;
             n_here++;
             find_faults(l, &place, &host_s, &slot_s);
@@ -154,19 +166,21 @@ static struct launch_record *record_at(const struct launcher *l, const char *url
     return NULL;
 }
 
-/* What is known of a replica that another has started. The caller frees `host`. */
-static struct particulars describe(const struct launcher *l, const struct replica *replica, char **host)
+/* One that another has started is the launcher's to stop only in one of its own places. */
+static bool find_place_of(const struct launcher *l, const struct replica *replica, struct particulars *place)
 {
-    struct particulars p = {
-        .pool = pool_names[replica->pool], .version = replica->version, .url = replica->url};
-    char *origin = url_origin(replica->url), *colon = strrchr(origin, ':');
-    p.port = (int)strtol(colon + 1, NULL, 10);
-    *colon = '\0';
-    p.host = *host = xstrdup(strstr(origin, "//") + 2);
-    free(origin);
-    const struct recipe recipe = recipe_for(l->section, p.pool, p.version);
-    p.slot = recipe.first_port && p.port >= recipe.first_port ? p.port - recipe.first_port : -1;
-    return p;
+    *place = (struct particulars){.pool = pool_names[replica->pool], .version = replica->version};
+    const struct recipe recipe = recipe_for(l->section, place->pool, place->version);
+    for (size_t h = 0; h < recipe_count_hosts(&recipe) && recipe.url; h++) {
+        place->host = recipe_host(&recipe, h);
+        const bool may_be_there = !strstr(recipe.url, "{host}") || strcasestr(replica->url, place->host);
+        for (int slot = 0; slot < recipe.n_slots && may_be_there; slot++) {
+            choose_slot(place, &recipe, slot);
+            if (replica_in(l, &recipe, place) == replica)
+                return true;
+        }
+    }
+    return false;
 }
 
 bool launcher_can_stop(const struct launcher *l, const char *url)
@@ -174,33 +188,31 @@ bool launcher_can_stop(const struct launcher *l, const char *url)
     const struct replica *replica = fleet_find(&l->gateway->fleet, url);
     if (!replica || !l->gateway->state_dir || record_at(l, url))
         return record_at(l, url) != NULL;
-    char *host;
-    const struct particulars values = describe(l, replica, &host);
-    const json_t *stop = recipe_for(l->section, values.pool, values.version).stop;
+    const json_t *stop = recipe_for(l->section, pool_names[replica->pool], replica->version).stop;
+    struct particulars values;
+    if (!stop || !find_place_of(l, replica, &values))
+        return false;
+    values.url = replica->url;
     struct error unknown;
-    char **arguments = stop ? recipe_fill_command(stop, &values, &unknown) : NULL;
+    char **arguments = recipe_fill_command(stop, &values, &unknown);
     const bool can = arguments != NULL;
     recipe_free_command(arguments);
-    free(host);
     return can;
 }
 
 int64_t launcher_retire(struct launcher *l, const char *url, const char *reason, struct error *err)
 {
     if (!launcher_can_stop(l, url))
-        return error_set(err, ERR_USAGE,
-                         "the gateway did not start %.200s, and has no stop command that needs only its URL",
-                         url);
+        return error_set(err, ERR_USAGE, "the gateway did not start %.200s, and cannot stop it", url);
     struct launch_record *r = record_at(l, url);
     if (!r) {
         const struct replica *replica = fleet_find(&l->gateway->fleet, url);
-        char *host;
-        const struct particulars values = describe(l, replica, &host);
-        r = launch_new(l, ++l->last_id, replica->pool, replica->version, host);
-        free(host);
+        struct particulars place;
+        find_place_of(l, replica, &place);
+        r = launch_new(l, ++l->last_id, replica->pool, replica->version, place.host);
         launch_set_url(r, replica->url);
-        r->slot = values.slot;
-        r->port = values.port;
+        r->slot = place.slot;
+        r->port = place.port;
         r->replica_id = replica->id;
         r->has_run = true;
     }

@@ -57,8 +57,8 @@ int launcher_room(const struct launcher *l, const char *pool, const char *versio
 int64_t launcher_start(struct launcher *l, const char *pool, const char *version, const char *reason,
                        struct error *err);
 
-/* Whether launcher_retire could stop the fleet's replica at `url`: it is a launch, or there is a stop command
- * that needs nothing but its URL. */
+/* Whether launcher_retire could stop the fleet's replica at `url`: it is a launch; or it is at the URL of a
+ * slot, and there is a stop command that needs no {id} or {job}. */
 bool launcher_can_stop(const struct launcher *l, const char *url);
 
 /* Drains the fleet's replica at `url`, stops it once its last request has ended or `drain_timeout` has

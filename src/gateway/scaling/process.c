@@ -74,7 +74,7 @@ static bool bears_mark(pid_t pid, const char *mark)
 static void survey(struct process *p, int signal)
 {
     struct sighting s;
-    const bool is_reused = sight(p->session, &s) && s.start_ticks != p->start_ticks;
+    const bool is_reused = p->has_lost_session || (sight(p->session, &s) && s.start_ticks != p->start_ticks);
     DIR *all = opendir("/proc");
     if (!all)
         return;
@@ -92,6 +92,12 @@ static void survey(struct process *p, int signal)
         }
     }
     closedir(all);
+}
+
+void process_adopt(struct process *p)
+{
+    struct sighting s;
+    p->has_exited = p->has_lost_session = !sight(p->session, &s) || s.start_ticks != p->start_ticks;
 }
 
 bool process_lives(struct process *p)

@@ -13,8 +13,9 @@ struct process {
     int64_t start_ticks; /* of that process: with this, an id that is used again is not taken for it */
     char mark[33];       /* unless empty, descendants are also known by this in their environment */
 
-    bool has_exited; /* the first process */
-    int status;      /* as a shell gives it; 0 if it was not our child */
+    bool has_exited;       /* the first process */
+    int status;            /* as a shell gives it; 0 if it was not our child */
+    bool has_lost_session; /* its number may be a stranger's by now */
     pid_t eldest, asked;
     int64_t eldest_ticks;
 };
@@ -31,6 +32,10 @@ struct process_options {
 
 /* A program that cannot be run says so in the log, and exits with 127. */
 bool process_start(struct process *p, const struct process_options *options, struct error *err);
+
+/* Takes over one that was stored. If its first process ended while nobody watched, only the mark is trusted.
+ */
+void process_adopt(struct process *p);
 
 /* Brings `p` up to date, and returns whether any process of it lives. */
 bool process_lives(struct process *p);

@@ -30,6 +30,13 @@ static size_t placeholder_length(const char *at)
     return n > 0 && at[n + 1] == '}' ? n + 2 : 0;
 }
 
+/* Whether one that is to be filled in begins at `at`: not a shell's ${name}, nor the inside of {{name}}. */
+static bool is_placeholder(const char *text, const char *at)
+{
+    const size_t length = placeholder_length(at);
+    return length && (at == text || !(at[-1] == '$' || (at[-1] == '{' && at[length] == '}')));
+}
+
 static bool add_value(struct buffer *out, const char *at, int length, const struct particulars *v,
                       struct error *err)
 {
@@ -72,7 +79,7 @@ char *recipe_fill(const char *text, const struct particulars *values, struct err
         if (*at == '{' && inner && at[inner + 1] == '}') {
             buffer_add(&out, at + 1, inner);
             at += inner + 2;
-        } else if (!length || (at > text && at[-1] == '$')) { /* a shell's variable */
+        } else if (!is_placeholder(text, at)) {
             buffer_add_char(&out, *at++);
         } else if (add_value(&out, at, (int)length, values, err)) {
             at += length;
@@ -160,10 +167,18 @@ static bool applies(const json_t *override, const char *key, const char *value)
     return !json_member(override, key) || json_is_text(json_member(override, key), value);
 }
 
+static bool has_port(const char *text)
+{
+    for (const char *at = text; (at = strstr(at, "{port}")); at++)
+        if (is_placeholder(text, at))
+            return true;
+    return false;
+}
+
 static bool names_port(const json_t *command)
 {
     for (size_t i = 0; i < json_array_size(command); i++)
-        if (strstr(json_string_value(json_array_get(command, i)), "{port}"))
+        if (has_port(json_string_value(json_array_get(command, i))))
             return true;
     return false;
 }
@@ -243,7 +258,7 @@ static void check_whole(const struct json_fields *f, const json_t *section, cons
     const struct recipe r = recipe_for(section, pool, version);
     if (r.first_port + r.n_slots - 1 > UINT16_MAX)
         json_field_fail(f, "first_port", "leaves no room for %d slots below port 65536", r.n_slots);
-    if (r.start && r.hosts && !r.first_port && (names_port(r.start) || (r.url && strstr(r.url, "{port}"))))
+    if (r.start && r.hosts && !r.first_port && (names_port(r.start) || (r.url && has_port(r.url))))
         json_field_fail(f, "first_port", "is missing: the gateway cannot find a free port on another host");
     if (r.start && r.locate && !r.stop)
         json_field_fail(f, "stop", "is missing: a replica that has to be located runs elsewhere");

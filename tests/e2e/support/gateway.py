@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import select
+import signal
 import socket
 import ssl
 import struct
@@ -42,6 +43,11 @@ class Gateway(Server):
 
     def check_ready(self):
         self.get("/health")
+
+    def kill(self):
+        """As a crash would."""
+        self.process.kill()
+        self.status = -signal.SIGKILL
 
     def admin(self, method, path, body=None, status=200):
         """Calls /admin/PATH."""

@@ -29,11 +29,15 @@ def lives(pid):
 
 
 class Launching(Gateway):
-    """Its launches end with it, unless `launcher` says otherwise. After a failure they are killed."""
+    """Its launches end with it, unless `launcher` says otherwise. After a failure they are killed.
 
-    def __init__(self, cairn, folder, launcher, scaling, workers=(), **config):
+    `workers` are given by flags, and `listed` are the config's.
+    """
+
+    def __init__(self, cairn, folder, launcher, scaling, workers=(), listed=(), **config):
         self.path, self.state = folder / "gateway.json", folder / "gateway.json.state"
-        self.config = config | {"launcher": launcher and {"stop_on_exit": True} | launcher}
+        self.config = {"workers": listed, "health_interval": 0.1} | config
+        self.config |= {"launcher": launcher and {"stop_on_exit": True} | launcher}
         self.rescale(**scaling)
         super().__init__(cairn, "--config", self.path, workers=workers)
 
