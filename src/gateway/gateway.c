@@ -84,13 +84,13 @@ static void tick(void *context)
     const double now_s = clock_seconds();
     config_tick(c, now_s);
     discovery_tick(c->discovery, now_s);
+    if (!c->shared.has_settled) /* the parts then set the shares before any request is placed */
+        settle(c, now_s);
     for (size_t i = 0; i < c->n_parts; i++)
         if (gateway_parts[i]->tick)
             gateway_parts[i]->tick(c->selves[i], now_s);
     forget_leavers(&c->shared.fleet);
     checks_tick(c->checks, now_s);
-    if (!c->shared.has_settled)
-        settle(c, now_s);
     if (c->shared.is_stopping && has_drained(c, now_s))
         io_loop_stop(c->shared.loop);
     alarm_set(c->ticker, c->shared.has_settled ? GATEWAY_TICK_S : GATEWAY_TICK_S / 10);

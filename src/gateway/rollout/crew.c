@@ -239,8 +239,7 @@ static void look_at_fleet(struct crew *c, struct scene *s, bool *has_latecomers)
     bool has_canary = false;
     for (size_t i = 0; i < c->fleet->n_replicas; i++) {
         const struct replica *r = c->fleet->replicas[i];
-        const bool is_canary = belongs(r, course->to, N_POOLS),
-                   serves = r->state == REPLICA_READY && r->pool != POOL_PREFILL;
+        const bool is_canary = belongs(r, course->to, N_POOLS), serves = replica_serves(r);
         n_serving[SIDE_CANARY] += serves && is_canary;
         n_serving[SIDE_STABLE] += serves && belongs(r, course->from, N_POOLS);
         s->is_loser_busy |= r->load.n_requests > 0 && belongs(r, loser, N_POOLS);

@@ -29,8 +29,14 @@ void crew_forgive(struct crew *c);
  * step in each pool. */
 struct scene crew_survey(struct crew *c, bool acts);
 
-/* Whether a replica serves, or is expected to. */
+/* Whether a replica is ready, or is expected to be. */
 static inline bool replica_is_in_service(const struct replica *r)
 {
     return r->state < REPLICA_DRAINING;
+}
+
+/* Whether it takes clients' requests now. */
+static inline bool replica_serves(const struct replica *r)
+{
+    return r->state == REPLICA_READY && r->pool != POOL_PREFILL;
 }

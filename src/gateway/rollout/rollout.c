@@ -70,16 +70,20 @@ static void log_decision(struct rollout *r, const char *action, const char *reas
         json_array_remove(list, RECORD_DECISIONS);
 }
 
-static bool has_replica(const struct fleet *f, const char *version)
+/* Others stand in for the stable version from when it has no replica until it has one that serves. */
+static bool needs_stand_ins(const struct rollout *r)
 {
-    for (size_t i = 0; i < f->n_replicas; i++)
-        if (replica_is_in_service(f->replicas[i]) && strcmp(f->replicas[i]->version, version) == 0)
-            return true;
-    return false;
+    const struct fleet *f = &r->gateway->fleet;
+    for (size_t i = 0; i < f->n_replicas; i++) {
+        const struct replica *w = f->replicas[i];
+        if (strcmp(w->version, r->record.stable) == 0 &&
+            (r->is_orphaned ? replica_serves(w) : replica_is_in_service(w)))
+            return false;
+    }
+    return *r->record.stable && r->gateway->has_settled;
 }
 
-/* Once every replica of the stable version has been taken away, others serve; but not one that was rolled
- * back. */
+/* A version that was rolled back is no stand-in. */
 static size_t split_among_others(const struct rollout *r, struct version_share *shares)
 {
     const struct fleet *f = &r->gateway->fleet;
@@ -105,9 +109,7 @@ static size_t split_at_rest(struct rollout *r, const struct scene *scene, struct
 {
     const struct course *c = &r->record.course;
     const char *stable = r->record.stable;
-    const size_t n_others = *stable && r->gateway->has_settled && !has_replica(&r->gateway->fleet, stable)
-                                ? split_among_others(r, shares)
-                                : 0;
+    const size_t n_others = needs_stand_ins(r) ? split_among_others(r, shares) : 0;
     if (n_others && !r->is_orphaned)
         decisions_add(&r->gateway->decisions, part_name, "let other versions serve",
                       "the stable version, %s, has no replica; name another as rollout.stable in the config",
@@ -135,6 +137,7 @@ static void steer(struct rollout *r, const struct scene *scene)
     const bool is_running = course_is_running(&r->record.course);
     struct version_share shares[MAX_SHARES] = {0};
     size_t n = N_SIDES;
+    r->is_orphaned &= !is_running;
     if (is_running)
         course_split(&r->record.course, scene, shares);
     else

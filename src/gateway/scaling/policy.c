@@ -70,20 +70,28 @@ void policy_count_start(struct pool_policy *p, double took_s)
     p->n_failures = 0;
 }
 
-void policy_count_failed_start(struct pool_policy *p, const struct scaling_rules *rules, double now_s)
+void policy_count_failed_start(struct pool_policy *p, const struct scaling_rules *rules, double began_s,
+                               double now_s)
 {
-    p->n_failures = MIN(p->n_failures + 1, LONGEST_RETRY);
     p->n_owed++;
+    if (p->n_failures > 0 && began_s <= p->failure_s)
+        return;
+    p->n_failures = MIN(p->n_failures + 1, LONGEST_RETRY);
+    p->failure_s = now_s;
     back_off(p, rules, p->n_failures, now_s);
 }
 
-/* The first is replaced at once. Those that follow it closely may be dying of the same cause. */
-void policy_count_death(struct pool_policy *p, const struct scaling_rules *rules, double now_s)
+/* The first is replaced at once. Successors that follow it closely may be dying of the same cause. */
+void policy_count_death(struct pool_policy *p, const struct scaling_rules *rules, double began_s,
+                        double now_s)
 {
     const double memory_s = 2 * (LONGEST_RETRY * rules->retry_after_s + start_time(p, rules));
-    p->n_deaths = now_s - p->death_s < memory_s ? MIN(p->n_deaths + 1, LONGEST_RETRY) : 1;
-    p->death_s = now_s;
+    const bool follows = p->n_deaths > 0 && now_s - p->death_s < memory_s;
     p->n_owed++;
+    if (follows && began_s < p->death_s)
+        return;
+    p->n_deaths = follows ? MIN(p->n_deaths + 1, LONGEST_RETRY) : 1;
+    p->death_s = now_s;
     back_off(p, rules, p->n_deaths - 1, now_s);
 }
 
@@ -258,12 +266,13 @@ static void consider_shrinking(struct pool_policy *p, const struct scaling_rules
 }
 
 /* Replicas that turn up, as after a restart, go only as any others do. A platform that follows the wanted
- * count also adds some for its own updates, and following those would ratchet the pool up to its maximum. */
+ * count also adds some for its own updates, and following those would ratchet the pool up to its maximum. So
+ * does a rollout, with those of its other version. */
 static void follow_arrivals(struct pool_policy *p, const struct scaling_rules *rules,
                             const struct pool_view *v, double now_s)
 {
-    const int n_present = v->n_ready + v->n_coming;
-    const bool follows = v->has_launcher ? !v->is_rolling_out : now_s - p->begun_s < shrink_wait(p, rules);
+    const int n_present = v->has_launcher && v->is_rolling_out ? v->n_own : v->n_ready + v->n_coming;
+    const bool follows = v->has_launcher || now_s - p->begun_s < shrink_wait(p, rules);
     if (follows && n_present > p->n_present && MIN(n_present, rules->max) > p->wanted)
         want(p, MIN(n_present, rules->max), "it was found to have %d", n_present);
     p->n_present = n_present;
@@ -308,7 +317,8 @@ bool policy_observe(struct pool_policy *p, const struct scaling_rules *rules, co
         consider_growing(p, rules, now_s);
         consider_shrinking(p, rules, span_s, now_s);
     }
-    p->n_owed = view->is_rolling_out ? MIN(p->n_owed, p->wanted) : 0;
+    /* The rollout may have made up for a loss itself. */
+    p->n_owed = view->is_rolling_out ? MIN(p->n_owed, MAX(p->wanted - view->n_own, 0)) : 0;
     return p->wanted != before;
 }
 

@@ -36,6 +36,7 @@ struct pool_view {
 
     /* What the launcher could do for it. */
     bool has_launcher, is_rolling_out;
+    int n_own; /* of the ready and the coming, those of the version that it starts */
     int n_stoppable, n_leaving;
 };
 
@@ -90,7 +91,7 @@ struct pool_policy {
     int n_regrets;   /* times in a row that it had to grow again soon after */
 
     int n_failures, n_deaths; /* in a row */
-    double death_s;
+    double failure_s, death_s;
     int n_owed; /* starts that a rollout leaves to the scaler */
 };
 
@@ -103,10 +104,14 @@ struct served_request {
 void policy_count_request(struct pool_policy *p, const struct scaling_rules *rules,
                           const struct served_request *request);
 
-/* What became of a launch. `took_s` is 0 if it was not timed. */
+/* What became of a launch. `took_s` is 0 if it was not timed. A fault lengthens the back-off only if the
+ * launch began after the last that did: replicas that one cause strikes together have not been tried again.
+ */
 void policy_count_start(struct pool_policy *p, double took_s);
-void policy_count_failed_start(struct pool_policy *p, const struct scaling_rules *rules, double now_s);
-void policy_count_death(struct pool_policy *p, const struct scaling_rules *rules, double now_s);
+void policy_count_failed_start(struct pool_policy *p, const struct scaling_rules *rules, double began_s,
+                               double now_s);
+void policy_count_death(struct pool_policy *p, const struct scaling_rules *rules, double began_s,
+                        double now_s);
 void policy_forgive(struct pool_policy *p); /* ends any back-off */
 
 /* Call it often, at any intervals. Returns whether `wanted` has changed. */

@@ -45,11 +45,28 @@ static void choose_version(struct scaler *s)
         snprintf(s->version, sizeof s->version, "%s", version);
 }
 
-/* A canary that waits for its rollout, or a version that has lost one, is no help with the load. */
-static bool gets_traffic(const struct scaler *s, const char *version)
+static bool is_own(const struct scaler *s, const char *version)
+{
+    return strcmp(version, s->version) == 0;
+}
+
+static bool can_launch(const struct scaler *s, enum pool_kind pool)
+{
+    return s->settings.scales[pool] && launcher_can_start(s->launcher, pool_names[pool], s->version);
+}
+
+static bool has_share(const struct scaler *s, const char *version)
 {
     const struct version_share *share = fleet_share(&s->gateway->fleet, version);
-    return s->gateway->fleet.n_shares == 0 || (share && share->share > 0) || strcmp(version, s->version) == 0;
+    return share && share->share > 0;
+}
+
+/* A canary that waits for its rollout, or a version that has lost one, is no help with the load. Nor does one
+ * count that only stands in for the stable version, or the stable one would never be started again. */
+static bool version_counts(const struct scaler *s, enum pool_kind pool, const char *version)
+{
+    return s->gateway->fleet.n_shares == 0 || is_own(s, version) ||
+           (has_share(s, version) && (launcher_is_rolling_out(s->launcher) || !can_launch(s, pool)));
 }
 
 /* One that somebody else has started is expected for as long as a start takes, and then made up for. */
@@ -63,11 +80,13 @@ static void view_fleet(const struct scaler *s, enum pool_kind pool, struct pool_
         const struct replica *r = f->replicas[i];
         if (r->pool != pool)
             continue;
-        const bool helps = gets_traffic(s, r->version);
-        v->n_ready += helps && r->state == REPLICA_READY;
-        v->n_coming += helps && r->state == REPLICA_STARTING && r->source != SOURCE_LAUNCHER &&
-                       now_s - r->added_s < patience_s;
-        const bool has_report = r->report.is_known && r->state == REPLICA_READY; /* any other's is stale */
+        const bool helps = version_counts(s, pool, r->version), is_ready = r->state == REPLICA_READY;
+        const bool is_coming =
+            r->state == REPLICA_STARTING && r->source != SOURCE_LAUNCHER && now_s - r->added_s < patience_s;
+        v->n_ready += helps && is_ready;
+        v->n_coming += helps && is_coming;
+        v->n_own += is_own(s, r->version) && (is_ready || is_coming);
+        const bool has_report = r->report.is_known && is_ready; /* any other's is stale */
         if (!has_report) {
             v->n_requests += r->load.n_requests;
             v->held_tokens += (double)r->load.held_tokens;
@@ -97,7 +116,7 @@ static const struct replica *replica_of(const struct scaler *s, const struct lau
 static bool counts(const struct scaler *s, enum pool_kind pool, const struct launch *launch)
 {
     if (strcmp(launch->pool, pool_names[pool]) != 0 || launch->state > LAUNCH_RUNNING ||
-        !gets_traffic(s, launch->version))
+        !version_counts(s, pool, launch->version))
         return false;
     const struct replica *r = replica_of(s, launch);
     return !r || r->state < REPLICA_DRAINING;
@@ -105,8 +124,7 @@ static bool counts(const struct scaler *s, enum pool_kind pool, const struct lau
 
 static struct pool_view view_pool(const struct scaler *s, enum pool_kind pool, double now_s)
 {
-    struct pool_view v = {.has_launcher = s->settings.scales[pool] &&
-                                          launcher_can_start(s->launcher, pool_names[pool], s->version),
+    struct pool_view v = {.has_launcher = can_launch(s, pool),
                           .is_rolling_out = launcher_is_rolling_out(s->launcher)};
     view_fleet(s, pool, &v, now_s);
     for (size_t i = 0; i < launcher_count(s->launcher); i++) {
@@ -114,7 +132,9 @@ static struct pool_view view_pool(const struct scaler *s, enum pool_kind pool, d
         v.n_leaving += launch->state == LAUNCH_DRAINING || launch->state == LAUNCH_STOPPING;
         if (counts(s, pool, launch)) {
             const struct replica *r = replica_of(s, launch);
-            v.n_coming += !r || r->state != REPLICA_READY;
+            const bool is_coming = !r || r->state != REPLICA_READY;
+            v.n_coming += is_coming;
+            v.n_own += is_coming && is_own(s, launch->version);
             v.n_stoppable += s->settings.scales[pool];
         }
     }
@@ -135,7 +155,7 @@ static void start_one(struct scaler *s, enum pool_kind pool, double now_s)
     if (launcher_start(s->launcher, pool_names[pool], s->version, reason, &err))
         policy_count_launch(&p->policy, rules, now_s);
     else if (err.code != ERR_NO_ROOM || launcher_room(s->launcher, pool_names[pool], s->version) > 0)
-        policy_count_failed_start(&p->policy, rules, now_s);
+        policy_count_failed_start(&p->policy, rules, now_s, now_s);
     if (err.code && !p->is_short) {
         char *action = xasprintf("cannot start a %s replica", pool_names[pool]);
         decisions_add(&s->gateway->decisions, scaler_part.name, action, "%s, but %s", reason, err.message);
@@ -180,7 +200,7 @@ static void stop_unused_versions(struct scaler *s, enum pool_kind pool)
     for (size_t i = 0; i < launcher_count(s->launcher); i++) {
         const struct launch *launch = launcher_at(s->launcher, i);
         if (launch->state <= LAUNCH_RUNNING && strcmp(launch->pool, pool_names[pool]) == 0 &&
-            !gets_traffic(s, launch->version))
+            !version_counts(s, pool, launch->version) && !has_share(s, launch->version))
             launcher_cancel(s->launcher, launch->id, "its version gets no new conversations");
     }
 }
@@ -221,14 +241,15 @@ static void tick(void *self, double now_s)
 static void on_news(void *context, const struct launch *launch)
 {
     struct scaler *s = context;
+    const double now_s = clock_seconds(), began_s = now_s - (calendar_seconds() - launch->began_s);
     for (int pool = 0; pool < N_POOLS; pool++) {
-        if (strcmp(launch->pool, pool_names[pool]) != 0 || strcmp(launch->version, s->version) != 0)
+        if (strcmp(launch->pool, pool_names[pool]) != 0 || !is_own(s, launch->version))
             continue;
         struct pool_policy *p = &s->pools[pool].policy;
         if (launch->fault == LAUNCH_NEVER_READY)
-            policy_count_failed_start(p, &s->settings.rules[pool], clock_seconds());
+            policy_count_failed_start(p, &s->settings.rules[pool], began_s, now_s);
         else if (launch->fault == LAUNCH_DIED)
-            policy_count_death(p, &s->settings.rules[pool], clock_seconds());
+            policy_count_death(p, &s->settings.rules[pool], began_s, now_s);
         else
             policy_count_start(p, launch->start_s);
     }

@@ -22,6 +22,7 @@ struct world {
     struct pool_policy policy;
     double now_s;
     int n_ready, n_starting;
+    int n_canaries; /* of the ready */
     struct {
         double began_s;
         bool hangs;
@@ -56,7 +57,7 @@ static void start(struct world *w)
     w->start_times_s[w->n_starts++ % MOST] = w->now_s;
     policy_count_launch(&w->policy, &w->rules, w->now_s);
     if (w->n_failing-- > 0) {
-        policy_count_failed_start(&w->policy, &w->rules, w->now_s);
+        policy_count_failed_start(&w->policy, &w->rules, w->now_s, w->now_s);
         return;
     }
     w->starting[w->n_starting].began_s = w->now_s;
@@ -69,7 +70,7 @@ static void finish_starts(struct world *w)
         if (w->now_s - w->starting[i].began_s < (w->starting[i].hangs ? START_TIMEOUT : START))
             continue;
         if (w->starting[i].hangs) {
-            policy_count_failed_start(&w->policy, &w->rules, w->now_s);
+            policy_count_failed_start(&w->policy, &w->rules, w->starting[i].began_s, w->now_s);
         } else {
             policy_count_start(&w->policy, START);
             w->n_ready++;
@@ -99,6 +100,7 @@ static void pass(struct world *w, int seconds)
                                        .is_asked = w->is_asked,
                                        .has_launcher = !w->has_platform,
                                        .is_rolling_out = w->is_rolling_out,
+                                       .n_own = w->n_ready + w->n_starting - w->n_canaries,
                                        .n_stoppable = w->has_platform ? 0 : w->n_ready + w->n_starting};
         w->n_changes += policy_observe(&w->policy, &w->rules, &view, w->now_s);
         w->peak = MAX(w->peak, w->policy.wanted);
@@ -274,10 +276,12 @@ static void test_failed_starts_are_tried_ever_more_seldom(void **state)
     assert_int_equal(w.n_ready, 3);
 }
 
+/* The one that was started last. */
 static void die(struct world *w)
 {
     w->n_ready--;
-    policy_count_death(&w->policy, &w->rules, w->now_s);
+    policy_count_death(&w->policy, &w->rules, w->n_starts ? w->start_times_s[(w->n_starts - 1) % MOST] : 0,
+                       w->now_s);
 }
 
 static void test_a_dead_replica_is_replaced_at_once_unless_they_keep_dying(void **state)
@@ -296,6 +300,20 @@ static void test_a_dead_replica_is_replaced_at_once_unless_they_keep_dying(void 
     die(&w);
     pass(&w, 1);
     assert_int_equal(w.n_starting, 1);
+}
+
+static void test_faults_that_strike_many_at_once_count_as_one(void **state)
+{
+    (void)state;
+    struct world w = world_of(8);
+    w.rules.min = w.n_hanging = 8;
+    pass(&w, MINUTE);
+    while (w.n_ready)
+        die(&w);
+    pass(&w, 8);
+    assert_int_equal(w.n_starts, 8);
+    pass(&w, START_TIMEOUT + 4);
+    assert_int_equal(w.n_starts, 9);
 }
 
 /* Requests arrive at random and last a minute, so their number wanders about its mean. */
@@ -360,12 +378,45 @@ static void test_during_a_rollout_it_only_grows_under_load_and_replaces_the_dead
     w.n_ready = 2; /* the rollout is about to start its successor */
     pass(&w, MINUTE);
     w.n_ready = 4;
+    w.n_canaries = 1;
     pass(&w, HOUR);
     assert_int_equal(w.n_starts + w.n_stops, 0);
     die(&w);
     w.n_requests = 22;
     pass(&w, MINUTE);
     assert_int_equal(w.n_starts, 2);
+}
+
+static void test_a_death_that_a_rollback_makes_up_for_is_not_made_up_for_twice(void **state)
+{
+    (void)state;
+    struct world w = world_of(2);
+    pass(&w, MINUTE);
+    w.is_rolling_out = true;
+    die(&w);
+    w.starting[w.n_starting++].began_s = w.now_s;
+    pass(&w, 1);
+    w.is_rolling_out = false;
+    pass(&w, MINUTE);
+    assert_int_equal(w.n_starts + w.n_stops, 0);
+    assert_int_equal(w.peak, 2);
+}
+
+static void test_a_restart_during_a_rollout_neither_grows_nor_shrinks_the_pool(void **state)
+{
+    (void)state;
+    for (int n_requests = 0; n_requests <= 16; n_requests += 16) {
+        struct world w = world_of(4);
+        w.n_canaries = 1;
+        w.n_requests = n_requests;
+        w.is_rolling_out = true;
+        pass(&w, MINUTE);
+        w.n_ready = 3;
+        w.n_canaries = 0;
+        w.is_rolling_out = false;
+        pass(&w, MINUTE);
+        assert_int_equal(w.n_starts + w.n_stops, 0);
+    }
 }
 
 static void test_limits_hold_and_change(void **state)
@@ -417,6 +468,9 @@ int main(void)
         cmocka_unit_test(test_a_pool_does_not_shrink_back_into_its_trouble),
         cmocka_unit_test(test_a_platform_is_told_what_it_has_at_first_but_its_surge_is_not_followed),
         cmocka_unit_test(test_during_a_rollout_it_only_grows_under_load_and_replaces_the_dead),
+        cmocka_unit_test(test_faults_that_strike_many_at_once_count_as_one),
+        cmocka_unit_test(test_a_death_that_a_rollback_makes_up_for_is_not_made_up_for_twice),
+        cmocka_unit_test(test_a_restart_during_a_rollout_neither_grows_nor_shrinks_the_pool),
         cmocka_unit_test(test_limits_hold_and_change),
         cmocka_unit_test(test_the_cheapest_to_lose_goes_first),
     };
