@@ -1,7 +1,6 @@
 """Rollouts of mock workers: where conversations go, what is stored, and the command."""
 
 import json
-import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +13,8 @@ from support.rollouts import (
     Load,
     command,
     conversation,
+    conversation_with,
+    held_stream,
     rollout_of,
     start,
     take_turn,
@@ -52,12 +53,6 @@ def judging(gateway, *workers, **settings):
 
 def newcomers(gateway, n=20):
     return Counter(take_turn(gateway, conversation()) for _ in range(n))
-
-
-def conversation_with(gateway, name):
-    while take_turn(gateway, messages := conversation()) != name:
-        pass
-    return messages
 
 
 def test_the_split_follows_its_weight_and_a_conversation_keeps_its_version(gateway, new):
@@ -144,6 +139,16 @@ def test_slow_generation_is_rolled_back(gateway, new):
         assert wait_for_rollout(gateway, "rolled_back")["cause"] == "token_time"
 
 
+def test_a_version_that_takes_more_of_its_device_is_rolled_back(gateway, old, new):
+    old.report |= {"memory_bytes": 1 << 30, "device_bytes": 40 << 30}
+    new.report |= {"memory_bytes": 1 << 30, "device_bytes": 50 << 30}
+    start(gateway, "v2", new, patience=0, max_memory_ratio=1.2)
+    rollout = wait_for_rollout(gateway, "rolled_back")
+    assert rollout["cause"] == "memory"
+    assert rollout["reason"].startswith("memory: 1.25 times")
+    assert "on a device" in rollout["reason"]
+
+
 def test_workers_that_report_nothing_are_judged_too(cairn):
     with MockWorker("old") as old, MockWorker("new") as new, Gateway(cairn, workers=[old]) as gateway:
         assert "no --state-dir" in command(cairn, gateway, "start", "v0").stderr
@@ -195,11 +200,6 @@ def test_a_version_from_the_config_gets_nothing_before_its_rollout_or_after_its_
         assert set(newcomers(gateway)) == {"old"}
 
 
-def kill(gateway):
-    gateway.process.kill()
-    gateway.status = -signal.SIGKILL
-
-
 def test_a_rollout_and_its_result_survive_being_killed(cairn, make_gateway, new, tmp_path):
     def stored_requests():
         evidence = json.loads((tmp_path / "state/rollout.json").read_text())["rollout"]["evidence"]
@@ -210,7 +210,7 @@ def test_a_rollout_and_its_result_survive_being_killed(cairn, make_gateway, new,
         newcomers(gateway, 60)
         wait_for(lambda: stored_requests() == 60)
         before = rollout_of(gateway)
-        kill(gateway)
+        gateway.kill()
     with make_gateway() as gateway:
         after = rollout_of(gateway)
         assert before["measures"][1]["samples"] > 0
@@ -219,10 +219,35 @@ def test_a_rollout_and_its_result_survive_being_killed(cairn, make_gateway, new,
         gateway.wait_for_state(new, "ready")
         assert set(newcomers(gateway, 50)) == {"old", "new"}
         command(cairn, gateway, "promote", "--wait")
-        kill(gateway)
+        gateway.kill()
     with make_gateway() as gateway:
         gateway.wait_for_state(new, "ready")
         assert (rollout_of(gateway)["stable"], set(newcomers(gateway))) == ("v2", {"new"})
+
+
+def test_a_promotion_goes_on_after_a_restart_and_keeps_the_old_conversations(cairn, make_gateway, new):
+    with make_gateway() as gateway:
+        earlier = conversation_with(gateway, "old")
+        judging(gateway, new, move_after=1e6)
+        command(cairn, gateway, "promote")
+        wait_for(lambda: rollout_of(gateway)["share"] == 1)
+    with make_gateway() as gateway:
+        assert (rollout_of(gateway)["state"], set(newcomers(gateway))) == ("promoting", {"new"})
+        assert take_turn(gateway, earlier) == "old"
+        command(cairn, gateway, "promote", "--wait")
+        assert take_turn(gateway, earlier) == "new"
+
+
+def test_a_version_that_is_being_rolled_back_gets_none_of_the_first_requests_after_a_restart(
+    cairn, make_gateway, new
+):
+    with make_gateway() as gateway:
+        judging(gateway, new, steps=[50])
+        with held_stream(gateway, new):
+            command(cairn, gateway, "abort")
+            gateway.kill()
+    with make_gateway() as gateway:
+        assert set(newcomers(gateway)) == {"old"}
 
 
 def test_a_damaged_state_is_refused_and_kept(cairn, make_gateway, old, new, tmp_path):

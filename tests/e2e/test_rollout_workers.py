@@ -5,10 +5,13 @@ import json
 import os
 import shutil
 import signal
+import time
+from collections import Counter
 
 import pytest
 
-from support.gateway import Front, Gateway, write_config
+from support.ascend import standin_env
+from support.gateway import FIGURES, Front, Gateway, MockWorker, write_config
 from support.rollouts import ENDLESS_STEP, LENIENT, Load, command, rollout_of, start, wait_for_rollout
 from support.server import Server, wait_for
 
@@ -63,13 +66,19 @@ def assert_rolled_back(gateway, canary, cause, words, may_be_refused=False, **se
 
 
 def test_a_slow_version_is_rolled_back(gateway, new):
-    with Front(new, delay_s=0.6) as slow:
-        assert_rolled_back(gateway, slow, "first_token", "time to first token: ", max_first_token_ratio=2)
+    """Its delay is several whole turns of the stable version, however slow this machine is."""
+    with Load(gateway, 6) as load:
+        began = time.monotonic()
+        load.next_turns(12)
+        turn_s = (time.monotonic() - began) / 2
+    with Front(new, delay_s=max(0.3, 3 * turn_s)) as slow:
+        settings = {"steps": [50], "max_first_token_ratio": 1.5}
+        assert_rolled_back(gateway, slow, "first_token", "time to first token: ", **settings)
 
 
 def test_a_failing_version_is_rolled_back(gateway, new):
     with Front(new, fail_every=2) as failing:
-        assert_rolled_back(gateway, failing, "errors", "errors: ", True, max_extra_errors=0.02)
+        assert_rolled_back(gateway, failing, "errors", "errors: ", True, max_extra_errors=0.02, steps=[50])
 
 
 def test_a_memory_hungry_version_is_rolled_back(cairn, tiny_k31, gateway, tmp_path):
@@ -82,16 +91,71 @@ def test_a_memory_hungry_version_is_rolled_back(cairn, tiny_k31, gateway, tmp_pa
         assert_rolled_back(gateway, hungry, "memory", "memory: ", patience=2, max_memory_ratio=1.5)
 
 
-def test_a_version_must_pass_verification_before_any_traffic(cairn, tiny_k31, gateway, old, new, tmp_path):
-    cairn("verify", old.url, "--record", tmp_path / "recording.json", "--long-context", 0)
+def test_a_server_on_an_npu_reports_what_it_takes_there(cairn, tiny_k31, old):
+    def device_bytes(server):
+        return server.get("/ready", headers={FIGURES: "1"})["report"]["device_bytes"]
+
+    taken = []
+    for precision in ("fast", "exact"):
+        flags = (*SMALL, "--device", "ascend", "--precision", precision, "--text-only")
+        with Server(cairn, tiny_k31, *flags, env=standin_env()) as server:
+            taken.append(device_bytes(server))
+    assert 0 == device_bytes(old) < taken[0] < taken[1]
+
+
+@pytest.fixture(scope="module")
+def recording(cairn, old, tmp_path_factory):
+    """One probe tells these versions apart. test_verify.py has the others."""
+    path = tmp_path_factory.mktemp("verify") / "recording.json"
+    cairn("verify", old.url, "--record", path, "--long-context", 0)
+    whole = json.loads(path.read_text())
+    path.write_text(json.dumps(whole | {"probes": whole["probes"][:1]}))
+    return path
+
+
+def test_a_version_must_pass_verification_before_any_traffic(cairn, tiny_k31, gateway, new, recording):
     with worker(cairn, tiny_k31, "wrong", "--random-weights") as wrong, Load(gateway, 1) as load:
-        flags = ("--worker", new.url, "--worker", wrong.url, "--verify", "recording.json", "--wait")
-        done = command(cairn, gateway, "start", "v2", *flags, status=1, cwd=tmp_path)
+        flags = ("--worker", new.url, "--worker", wrong.url, "--verify", recording.name, "--wait")
+        done = command(cairn, gateway, "start", "v2", *flags, status=1, cwd=recording.parent)
         assert f"v2 was rolled back: it failed verification: {wrong.url}" in done.stderr
         assert set(load.turns) == {"old"}
-        gateway.wait_for_state(new, None)
-        start(gateway, "v3", new, verify=str(tmp_path / "recording.json"), **ENDLESS_STEP)
-        assert wait_for_rollout(gateway, "judging")["decisions"][1]["action"] == "verified v3"
+    gateway.wait_for_state(new, None)
+    start(gateway, "v3", new, verify=str(recording), **ENDLESS_STEP)
+    assert wait_for_rollout(gateway, "judging")["decisions"][1]["action"] == "verified v3"
+
+
+def test_prefill_replicas_are_verified_too_and_through_no_proxy(cairn, tiny_k31, old, new, recording):
+    with (
+        worker(cairn, tiny_k31, "right", "--role", "prefill") as right,
+        worker(cairn, tiny_k31, "wrong", "--random-weights", "--role", "prefill") as wrong,
+        MockWorker() as proxy,
+        Gateway(
+            cairn, workers=[old], env={"http_proxy": proxy.url, "no_proxy": None, "NO_PROXY": None}
+        ) as gateway,
+    ):
+        start(gateway, "v2", new, right, wrong, verify=str(recording), step_timeout=0.1)
+        rollout = wait_for_rollout(gateway, "rolled_back")
+        assert not proxy.seen
+        assert rollout["reason"].startswith(f"it failed verification: {wrong.url}")
+
+
+def test_a_restart_does_not_pass_over_verification(cairn, old, new, recording, tmp_path):
+    def make_gateway():
+        return Gateway(cairn, "--state-dir", tmp_path, workers=[old])
+
+    with Front(new, delay_s=1e6) as canary:
+        with make_gateway() as gateway:
+            start(gateway, "v2", canary, verify=str(recording), **ENDLESS_STEP)
+            wait_for(lambda: canary.n_requests)
+            gateway.kill()
+        with make_gateway() as gateway:
+            wait_for(lambda: canary.n_requests > 1)
+            rollout = rollout_of(gateway)
+            assert (rollout["state"], rollout["share"]) == ("verifying", 0)
+            gateway.kill()
+        canary.delay_s = 0
+        with make_gateway() as gateway:
+            assert wait_for_rollout(gateway, "judging")["decisions"][1]["action"] == "verified v2"
 
 
 @contextlib.contextmanager
@@ -123,16 +187,19 @@ def ready_versions(gateway):
 
 
 def follow(gateway, state):
-    """Returns the fewest replicas that were ready meanwhile, and the most that ran."""
-    fewest, most = 99, 0
-    while True:
-        report = gateway.report()
-        fewest = min(fewest, sum(r["state"] == "ready" for r in report["replicas"]))
-        most = max(most, sum(launch["state"] != "ended" for launch in report["launcher"]["launches"]))
-        if report["rollout"]["state"] == state:
-            return fewest, most
-        assert report["rollout"]["state"] not in ("promoted", "rolled_back"), report["rollout"]
-        wait_for(lambda seen=report["time"]: gateway.report()["time"] > seen + 0.02)
+    """Returns the fewest replicas that were ready since the rollout began, and the most that ran."""
+    wait_for_rollout(gateway, state)
+    ready, moves, counts = set(), Counter(), []
+    for decision in reversed(gateway.report()["decisions"]):
+        subject, _, deed = decision["action"].partition(" is ")
+        if decision["part"] == "fleet":
+            (ready.add if deed == "ready" else ready.discard)(subject)
+        elif decision["part"] == "launcher":
+            moves[" ".join(decision["action"].split()[-2:])] += 1
+        elif subject.startswith("began to roll out"):
+            counts.clear()
+        counts.append((len(ready), moves["is starting"] - moves["has ended"]))
+    return min(n_ready for n_ready, _ in counts), max(n_running for _, n_running in counts)
 
 
 def test_without_spare_devices_replicas_are_replaced_one_at_a_time_and_put_back(cairn, tiny_k31, tmp_path):
@@ -182,8 +249,7 @@ def test_launched_replicas_outlive_a_killed_gateway_and_a_dead_one_rolls_back(ca
             start(gateway, "v2", **ENDLESS_STEP)
             assert follow(gateway, "judging") == (3, 4)
             launches = gateway.report()["launcher"]["launches"]
-            gateway.process.kill()
-            gateway.status = -signal.SIGKILL
+            gateway.kill()
         with make_gateway() as gateway:
             wait_for(lambda: ready_versions(gateway) == ["v1", "v1", "v1", "v2"])
             assert [launch["id"] for launch in gateway.report()["launcher"]["launches"]] == [1, 2, 3, 4]

@@ -35,7 +35,8 @@ def test_a_pool_of_real_servers_grows_and_shrinks_under_streams_and_cuts_none(ca
         served_by.update(url for url, replica in g.replicas().items() if replica["served"])
         return len(served_by) == 3
 
-    with Launching(cairn, tmp_path, launcher, {"max": 3}) as g, ThreadPoolExecutor(n_clients) as threads:
+    growing = {"max": 3, "shrink_after": 1e4}  # a stall of the clients must not shrink it yet
+    with Launching(cairn, tmp_path, launcher, growing) as g, ThreadPoolExecutor(n_clients) as threads:
         g.wait_for_launches(1)
         clients = threads.map(client, range(n_clients))
         try:

@@ -1,5 +1,6 @@
 """Steady conversations through a gateway, and `cairn rollout` against it."""
 
+import contextlib
 import json
 import threading
 import time
@@ -44,6 +45,25 @@ def take_turn(gateway, messages, max_tokens=6):
     return chunks[0].get("model") or text.split()[0]
 
 
+def conversation_with(gateway, name):
+    def begin():
+        messages = conversation()
+        return take_turn(gateway, messages) == name and messages
+
+    return wait_for(begin, f"a conversation with {name}")
+
+
+@contextlib.contextmanager
+def held_stream(gateway, mock):
+    """Keeps a request open on the mock."""
+    messages = conversation_with(gateway, mock.name)
+    mock.gate.clear()
+    with contextlib.closing(gateway.stream(CHAT, {"messages": messages, "stream": True})) as stream:
+        next(stream)
+        yield
+    mock.gate.set()
+
+
 class Load:
     """A context manager whose clients hold conversations of two turns. Each stream must end as it should."""
 
@@ -52,13 +72,16 @@ class Load:
         self.threads = [threading.Thread(target=self.talk) for _ in range(n_clients)]
         self.stopping = threading.Event()
         self.turns, self.faults = [], []
+        self.recent = []  # a turn is added to the list that is here when it begins
 
     def talk(self):
         while not self.stopping.is_set():
             messages = conversation()
             try:
                 for _ in range(2):
-                    self.turns.append(take_turn(self.gateway, messages))
+                    recent = self.recent
+                    recent.append(name := take_turn(self.gateway, messages))
+                    self.turns.append(name)
             except Exception as fault:
                 if not (self.may_be_refused and str(fault).startswith("refused with 5")):
                     self.faults.append(fault)
@@ -66,9 +89,9 @@ class Load:
 
     def next_turns(self, n=20):
         """Who answers from now on."""
-        first = len(self.turns) + len(self.threads)
-        wait_for(lambda: len(self.turns) >= first + n or self.faults, "more turns")
-        return set(self.turns[first : first + n])
+        self.recent = recent = []
+        wait_for(lambda: len(recent) >= n or self.faults, "more turns")
+        return set(recent)
 
     def __enter__(self):
         for thread in self.threads:
