@@ -89,6 +89,12 @@ def test_listed_workers_are_replaced_only_in_the_launchers_own_places(cairn, sit
         (*move, name) for move in (("start", "v2"), ("stop", "v1")) for name in "ab"
     ]
 
+    # A crash can leave the drain of a listed worker on record when its successor has been launched.
+    path = g.state / "rollout.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"drained": [a.url]}))
+    with site.gateway(2, {}, listed=listed(outsider, a, b)) as g:
+        assert versions(g) == {a.url: "v2", b.url: "v2", outsider.url: "v1"}
+
 
 def test_a_listed_worker_that_is_being_stopped_gets_nothing_after_a_restart(site):
     a, b, _ = site.mocks
@@ -150,6 +156,7 @@ def test_a_death_during_a_rollback_is_made_up_for_once(cairn, site):
             wait_for(lambda: g.launches()[0]["state"] == "ended")
         wait_for_rollout(g, "rolled_back")
         assert (g.wanted(), [launch["version"] for launch in g.launches()].count("v1")) == (1, 2)
+        assert new.url not in [launch["url"] for launch in g.launches()]  # it was never the launcher's
 
 
 def test_a_version_that_stands_in_serves_only_until_the_stable_one_has_been_started(site):

@@ -294,7 +294,7 @@ static void restore_workers(struct rollout *r)
     }
     for (size_t i = 0; i < json_array_size(r->record.drained); i++) {
         struct replica *w = fleet_find(f, json_string_value(json_array_get(r->record.drained, i)));
-        if (w)
+        if (w && w->source != SOURCE_LAUNCHER) /* or else it is the successor of the one that was drained */
             fleet_drain(f, w, "it was drained before the restart", clock_seconds());
     }
 }
