@@ -1,6 +1,6 @@
 /* Simulations of the scheduler. Every step and every reply is also checked by the simulation itself. */
 #include "base/alloc.h"
-#include "support/check.h"
+#include "support/seeds.h"
 #include "support/simulation.h"
 
 static struct toy_job *submit_random(struct simulation *sim, int n_prompt, int max_tokens, const char *salt)
@@ -175,17 +175,18 @@ static void check_random_traffic(int n_stages, int n_lanes, int draft_tokens, bo
 {
     int64_t n_further_parts = 0;
     struct engine_stats sum = {0};
-    for (uint64_t seed = 0; seed < 200; seed++) {
-        struct random r = {seed << 32};
+    for (struct seeds seeds = seeds_begin(200); seeds_next(&seeds);) {
+        struct random r = seeds.random;
         const int n_seats = 1 + random_below(&r, 6);
         const int n_pages = 2 * n_seats + random_below(&r, 12);
-        const int n_slots = seed % 3 ? n_seats + random_below(&r, 3) * random_below(&r, 6) : 0;
+        const int n_slots = random_below(&r, 3) ? n_seats + random_below(&r, 3) * random_below(&r, 6) : 0;
         const int step_rows = n_seats + random_below(&r, streams_weights ? 1000 : 130);
         struct budget budget =
             with_ranks(toy_budget(n_seats, n_pages, n_slots, step_rows), n_stages, n_lanes);
         budget.streams_weights = streams_weights;
         struct simulation *sim = simulation_new(budget);
-        sim->scheduler.drafts = (struct draft_options){draft_tokens, .always = seed % 4 > 0};
+        sim->is_audited = true;
+        sim->scheduler.drafts = (struct draft_options){draft_tokens, .always = random_below(&r, 4) > 0};
         sim->scheduler.new_drafter = toy_drafter_new;
         struct toy_job *jobs[40];
         for (int i = 0; i < (int)COUNT_OF(jobs); i++) {
@@ -291,10 +292,10 @@ int main(void)
         cmocka_unit_test(a_preempted_sequence_recomputes_only_what_was_evicted),
         cmocka_unit_test(a_cancelled_prompt_stops_at_once_and_a_retry_goes_on_from_there),
         cmocka_unit_test(a_nan_fails_only_its_own_sequence_and_leaves_nothing_behind),
-        cmocka_unit_test(any_traffic_ends_rightly_on_any_pool),
-        cmocka_unit_test(and_with_steps_in_flight_and_pages_in_lanes),
-        cmocka_unit_test(and_with_drafts_of_which_any_part_is_right),
-        cmocka_unit_test(and_with_snapshots_inside_steps),
+        SEEDED(any_traffic_ends_rightly_on_any_pool),
+        SEEDED(and_with_steps_in_flight_and_pages_in_lanes),
+        SEEDED(and_with_drafts_of_which_any_part_is_right),
+        SEEDED(and_with_snapshots_inside_steps),
         cmocka_unit_test(one_prompt_fills_a_pipeline),
         cmocka_unit_test(decodes_are_spread_over_the_stages_and_none_is_left_out),
         cmocka_unit_test(nor_if_steps_land_before_the_pipeline_is_full),

@@ -3,9 +3,11 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "support/audit.h"
 #include "support/check.h"
 
 enum { EMPTY_HASH = 2, POISONED = 1 /* the lowest bit, which sticks */, GARBAGE = 0x7E57 };
+enum { AUDIT_STEPS = 16 }; /* wrong books stay wrong, and an audit costs more than a step */
 
 static uint32_t hash_on(uint32_t hash, int32_t id)
 {
@@ -79,20 +81,30 @@ struct simulation *simulation_new(struct budget budget)
     return sim;
 }
 
+static void audit(const struct scheduler *s)
+{
+    const struct lease **leases = xcalloc((size_t)s->n_seats, sizeof(struct lease *));
+    int n_running = 0;
+    int n_waiting = 0;
+    for (const struct sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, link)) {
+        assert_true(n_running < s->n_seats);
+        leases[n_running++] = &q->lease;
+    }
+    for (const struct sequence *q = TAILQ_FIRST(&s->waiting); q; q = TAILQ_NEXT(q, link), n_waiting++)
+        assert_true(!q->n_in_flight && (!TAILQ_NEXT(q, link) || q->arrival < TAILQ_NEXT(q, link)->arrival));
+    assert_int_equal(s->stats.n_running, n_running);
+    assert_int_equal(s->stats.n_waiting, n_waiting);
+    audit_cache(&s->cache, leases, n_running);
+    free(leases);
+}
+
 void simulation_free(struct simulation *sim)
 {
     const struct engine_stats stats = scheduler_stats(&sim->scheduler);
     assert_int_equal(stats.n_running + stats.n_waiting, 0);
     assert_int_equal(stats.n_held_pages, 0);
     assert_int_equal(stats.n_held_slots, 0);
-    const struct block_pool *pool = &sim->scheduler.cache.pages;
-    int n_free = pool->n_blocks;
-    for (const struct lane *lane = pool->lanes; lane < pool->lanes + pool->n_lanes; lane++) {
-        n_free -= lane->n_touched;
-        for (const struct block *b = TAILQ_FIRST(&lane->free); b; b = TAILQ_NEXT(b, unheld))
-            n_free++;
-    }
-    assert_int_equal(n_free + stats.n_cached_pages, sim->budget.n_pages);
+    audit(&sim->scheduler);
     scheduler_free(&sim->scheduler);
     free(sim->step);
     free(sim->rows);
@@ -290,6 +302,8 @@ bool simulation_step(struct simulation *sim)
         land_oldest(sim);
     for (struct sequence *q; (q = scheduler_take_ended(s));)
         sequence_finish(q);
+    if (sim->is_audited && has_rows && sim->n_steps % AUDIT_STEPS == 0)
+        audit(s);
     return is_busy;
 }
 

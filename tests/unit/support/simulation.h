@@ -29,6 +29,7 @@ struct simulation {
     int depth; /* the steps in flight at which the oldest lands; at first, the stages */
     struct pace pace;
     bool reads_all_rows; /* or else only the last before each step, which is quicker */
+    bool is_audited;     /* every few steps, and not only at the end */
     double key_s;        /* what a prompt's row takes for each position before it; at first, nothing */
     double step_s;       /* of the last that landed */
     int64_t n_steps, n_further_parts;
