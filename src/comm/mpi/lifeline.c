@@ -116,10 +116,10 @@ static void report_failure(void *context, const struct error *err)
 static bool start_and_work(struct lifeline *l, struct error *err)
 {
     log_quieten_thread(); /* the driver speaks for all, and may be this very process */
-    struct share share;
+    struct host_share share;
     if (!l->options.get_share(&share, err))
         return false;
-    share_bind_thread(&share);
+    host_share_bind(&share);
     l->post.n_threads = share.n_threads;
     pthread_mutex_lock(&l->lock);
     pthread_getcpuclockid(pthread_self(), &l->work_clock);

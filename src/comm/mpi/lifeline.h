@@ -9,7 +9,7 @@ struct lifeline_options {
     int fd, rank, n_ranks;
     rank_work *work;
     /* Runs first, on the working thread. */
-    bool (*get_share)(struct share *out, struct error *err);
+    bool (*get_share)(struct host_share *out, struct error *err);
     bool heeds_silence; /* of the driver */
     bool heeds_parent;  /* whose end is then this rank's failure */
     bool heeds_sigterm; /* tells the driver of one from the parent; every thread must have it blocked */

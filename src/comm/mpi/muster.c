@@ -73,7 +73,7 @@ static bool start_mpi(struct launched as, struct error *err)
                      as.n_ranks, n_ranks);
 }
 
-bool muster_watched(struct share *out, struct error *err)
+bool muster_watched(struct host_share *out, struct error *err)
 {
     if (!start_mpi(launched_as(), err) || !survey_by_mpi(out, err))
         return false;
@@ -130,7 +130,7 @@ static void be_invited(struct invitation *out)
     MPI_Bcast(out, sizeof *out, MPI_BYTE, 0, MPI_COMM_WORLD);
 }
 
-static enum muster_outcome meet(struct launched as, struct share *out, int *fd, struct error *err)
+static enum muster_outcome meet(struct launched as, struct host_share *out, int *fd, struct error *err)
 {
     if (!start_mpi(as, err))
         return MUSTER_FAILED;
@@ -145,7 +145,7 @@ static enum muster_outcome meet(struct launched as, struct share *out, int *fd, 
     return (*fd = invitation_accept(&invitation, as.rank, err)) >= 0 ? MUSTER_DONE : MUSTER_FAILED;
 }
 
-enum muster_outcome muster_found(struct share *out, int *fd, struct error *err)
+enum muster_outcome muster_found(struct host_share *out, int *fd, struct error *err)
 {
     struct deadline d = {.missed = "did not find each other",
                          .remedy = ", or CAIRN_JOIN_TIMEOUT must allow more",

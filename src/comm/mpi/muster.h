@@ -6,7 +6,7 @@
 enum { FINALIZE_TIMEOUT_S = 10 };
 
 /* For a keeper's rank, whose driver is watching already. Such a rank never finalises MPI. */
-bool muster_watched(struct share *out, struct error *err);
+bool muster_watched(struct host_share *out, struct error *err);
 
 enum muster_outcome {
     MUSTER_DONE,
@@ -18,5 +18,5 @@ enum muster_outcome {
  *
  * Nobody watches the ranks during these two calls, and MPI cannot be interrupted. So if a call takes too
  * long, it logs that and ends the process. */
-enum muster_outcome muster_found(struct share *out, int *fd, struct error *err);
+enum muster_outcome muster_found(struct host_share *out, int *fd, struct error *err);
 void muster_end(void);

@@ -69,7 +69,7 @@ static void keep_to_quota(struct placement *places, int n_ranks, int quota_cores
     }
 }
 
-void place_ranks(hwloc_topology_t topology, struct placement *places, int n_ranks, int quota_cores)
+void divide_cores(hwloc_topology_t topology, struct placement *places, int n_ranks, int quota_cores)
 {
     struct placement **sharers = xcalloc((size_t)n_ranks, sizeof(struct placement *));
     for (int i = 0; i < n_ranks; i++)

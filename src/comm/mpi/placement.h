@@ -13,7 +13,7 @@ struct placement {
 
 /* Ranks with the same mask divide its physical cores, along the topology's boundaries. Together they get no
  * more than `quota_cores` threads, but each gets one. The caller frees each `cpus`. */
-void place_ranks(hwloc_topology_t topology, struct placement *places, int n_ranks, int quota_cores);
+void divide_cores(hwloc_topology_t topology, struct placement *places, int n_ranks, int quota_cores);
 
 /* This machine, and the calling thread's affinity. */
 struct host_layout {

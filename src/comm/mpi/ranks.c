@@ -22,7 +22,7 @@ enum { DRIVERS_LAST_WORDS_US = 1500000 };
 static struct {
     rank_work *work;
     struct launched as; /* zero unless the user's mpirun started several */
-    struct share share;
+    struct host_share share;
     pthread_t first_rank;
     bool has_first_rank;
     bool is_stuck; /* a working thread has not ended */
@@ -64,7 +64,7 @@ static bool be_keepers_rank(const struct invitation *invitation, struct error *e
     return lifeline_run(&options, err) != LIFELINE_FAILED || name_rank(as.rank, err);
 }
 
-static bool get_found_share(struct share *out, struct error *err)
+static bool get_found_share(struct host_share *out, struct error *err)
 {
     (void)err;
     *out = process.share;

@@ -10,7 +10,7 @@
 #include "comm/mpi/invitation.h"
 #include "comm/mpi/placement.h"
 
-enum { MASK_WORDS = COUNT_OF(((struct share *)0)->cpus) };
+enum { MASK_WORDS = COUNT_OF(((struct host_share *)0)->cpus) };
 
 struct card {
     struct {
@@ -20,11 +20,12 @@ struct card {
 };
 
 /* The share of one of a host's ranks, with the means of them all. */
-static struct share divide_host(hwloc_topology_t topology, struct placement *places, int n_ranks, int own)
+static struct host_share divide_host(hwloc_topology_t topology, struct placement *places, int n_ranks,
+                                     int own)
 {
-    place_ranks(topology, places, n_ranks, machine_cpu_quota(""));
-    struct share s = {.n_threads = places[own].n_threads,
-                      .means.memory_bytes = machine_spare_memory("") / (uint64_t)n_ranks};
+    divide_cores(topology, places, n_ranks, machine_cpu_quota(""));
+    struct host_share s = {.n_threads = places[own].n_threads,
+                           .means.memory_bytes = machine_spare_memory("") / (uint64_t)n_ranks};
     hwloc_bitmap_to_ulongs(places[own].cpus, MASK_WORDS, s.cpus);
     for (int i = 0; i < n_ranks; i++) {
         s.means.most_threads = MAX(s.means.most_threads, places[i].n_threads);
@@ -61,7 +62,8 @@ static struct card own_card(const struct host_layout *host)
     return card;
 }
 
-static struct share share_among(hwloc_topology_t topology, const struct card *cards, int n_ranks, int rank)
+static struct host_share share_among(hwloc_topology_t topology, const struct card *cards, int n_ranks,
+                                     int rank)
 {
     struct placement *places = xcalloc((size_t)n_ranks, sizeof *places);
     int n = 0, own = 0;
@@ -73,14 +75,14 @@ static struct share share_among(hwloc_topology_t topology, const struct card *ca
         own = i == rank ? n : own;
         places[n++].mask = mask;
     }
-    const struct share s = divide_host(topology, places, MAX(n, 1), own);
+    const struct host_share s = divide_host(topology, places, MAX(n, 1), own);
     for (int i = 0; i < n; i++)
         hwloc_bitmap_free((hwloc_cpuset_t)places[i].mask);
     free(places);
     return s;
 }
 
-bool survey_by_mpi(struct share *out, struct error *err)
+bool survey_by_mpi(struct host_share *out, struct error *err)
 {
     struct host_layout host;
     if (!host_layout_load(&host, err))
@@ -100,7 +102,7 @@ bool survey_by_mpi(struct share *out, struct error *err)
 }
 
 /* If the system refuses, the rank is merely slower. */
-void share_bind_thread(const struct share *s)
+void host_share_bind(const struct host_share *s)
 {
     sched_setaffinity(0, sizeof s->cpus, (const cpu_set_t *)s->cpus);
 }

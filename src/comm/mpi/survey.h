@@ -3,7 +3,7 @@
 
 #include "comm/ranks.h"
 
-struct share {
+struct host_share {
     int n_threads;
     unsigned long cpus[8192 / 64]; /* to bind to */
     struct rank_means means;       /* of all ranks */
@@ -13,7 +13,7 @@ struct share {
 bool survey_this_host(int n_ranks, struct rank_means *out, struct error *err);
 
 /* Collective. Ranks are of one host if they have the same host name and the same running kernel. */
-bool survey_by_mpi(struct share *out, struct error *err);
+bool survey_by_mpi(struct host_share *out, struct error *err);
 
 /* Threads that the caller starts later inherit the binding. */
-void share_bind_thread(const struct share *s);
+void host_share_bind(const struct host_share *s);

@@ -29,7 +29,7 @@ static struct placed place(const char *machine, const char *const *masks, int n_
         places[i].mask = sets[i] = hwloc_bitmap_alloc();
         assert_int_equal(hwloc_bitmap_list_sscanf(sets[i], masks[i % n_masks]), 0);
     }
-    place_ranks(topology, places, n_ranks, quota);
+    divide_cores(topology, places, n_ranks, quota);
     struct placed out;
     for (int i = 0; i < n_ranks; i++) {
         out.n_threads[i] = places[i].n_threads;
