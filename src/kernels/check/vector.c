@@ -121,7 +121,7 @@ static void try_pack_pairs(const struct vector_kernels *k, struct arrays *t)
 }
 
 /* Halves serve as weights of many sizes, some of them not finite, and as codes and scales. */
-static void try_whole_panels(const struct vector_kernels *k, struct arrays *t)
+static void try_pack_panel(const struct vector_kernels *k, struct arrays *t)
 {
     enum { N_INPUTS = 2 * GROUP_INPUTS, MOST_BYTES = PANEL_OUTPUTS * N_INPUTS * 2 };
     for (size_t i = 0; i < (size_t)PANEL_OUTPUTS * N_INPUTS; i++) {
@@ -170,26 +170,30 @@ static void try_index_scores(const struct vector_kernels *k, struct arrays *t)
 static const struct trial {
     const char *name;
     void (*run)(const struct vector_kernels *k, struct arrays *t);
-    bool sums; /* its rounding error grows with the length */
+    enum {
+        PLAIN,
+        SUMS,  /* its rounding error grows with the length */
+        TILES, /* it is tried on tiles of every type */
+    } kind;
 } trials[] = {
-    {"dot", try_dot, true},
-    {"scale", try_scale, false},
-    {"add_scaled", try_add_scaled, false},
-    {"rms_norm", try_rms_norm, false},
-    {"glu", try_glu, false},
-    {"sigmoid_gate", try_sigmoid_gate, false},
-    {"rotate_pairs", try_rotate_pairs, false},
-    {"narrow_to_f16", try_narrow_to_f16, false},
-    {"convolve", try_convolve, false},
-    {"kda_decay", try_kda_decay, false},
-    {"kda_step", try_kda_step, true},
-    {"pack_keys", try_pack_keys, false},
-    {"pack_values", try_pack_values, false},
-    {"pack_pairs", try_pack_pairs, false},
-    {"whole panels", try_whole_panels, false},
-    {"find_above", try_find_above, false},
-    {"softmax_tile", try_softmax_tile, false},
-    {"index_scores", try_index_scores, true},
+    {"dot", try_dot, SUMS},
+    {"scale", try_scale, PLAIN},
+    {"add_scaled", try_add_scaled, PLAIN},
+    {"rms_norm", try_rms_norm, PLAIN},
+    {"glu", try_glu, PLAIN},
+    {"sigmoid_gate", try_sigmoid_gate, PLAIN},
+    {"rotate_pairs", try_rotate_pairs, PLAIN},
+    {"narrow_to_f16", try_narrow_to_f16, PLAIN},
+    {"convolve", try_convolve, PLAIN},
+    {"kda_decay", try_kda_decay, PLAIN},
+    {"kda_step", try_kda_step, SUMS},
+    {"pack_keys", try_pack_keys, TILES},
+    {"pack_values", try_pack_values, TILES},
+    {"pack_pairs", try_pack_pairs, TILES},
+    {"pack_panel", try_pack_panel, PLAIN},
+    {"find_above", try_find_above, PLAIN},
+    {"softmax_tile", try_softmax_tile, PLAIN},
+    {"index_scores", try_index_scores, SUMS},
 };
 
 static void fill_arrays(struct arrays *t, int n, struct random *random)
@@ -209,7 +213,7 @@ static void fill_arrays(struct arrays *t, int n, struct random *random)
 static bool compare(const struct trial *trial, const struct arrays *got, const struct arrays *want,
                     struct error *err)
 {
-    const float tolerance = 0x1p-24F * (float)(16 + (trial->sums ? 2 * got->n : 0));
+    const float tolerance = 0x1p-24F * (float)(16 + (trial->kind == SUMS ? 2 * got->n : 0));
     for (int i = 0; i < ARRAY_FLOATS; i++)
         if (!(fabsf(got->y[i] - want->y[i]) <= tolerance * (1 + fabsf(want->y[i]))))
             return error_set(err, ERR_NUMERIC, "%s of length %d: value %d is %.9g, not %.9g", trial->name,
@@ -227,8 +231,7 @@ bool check_vector(const struct vector_kernels *kernels, uint64_t seed, struct er
     for (size_t i = 0; ok && i < COUNT_OF(lengths); i++) {
         fill_arrays(&copies[0], lengths[i], &random);
         for (const struct trial *trial = trials; ok && trial < trials + COUNT_OF(trials); trial++) {
-            const bool packs = strncmp(trial->name, "pack", strlen("pack")) == 0;
-            for (size_t type = 0; ok && type < (packs ? COUNT_OF(types) : 1); type++) {
+            for (size_t type = 0; ok && type < (trial->kind == TILES ? COUNT_OF(types) : 1); type++) {
                 copies[0].type = types[type];
                 copies[1] = copies[2] = copies[0];
                 trial->run(kernels, &copies[1]);
