@@ -6,7 +6,7 @@
  * Results come first in each record, and overlap no input unless it says so.
  *
  * An operator that names a group must be queued by all of its members, in the same order. A group of one
- * costs nothing. Sums over ranks are taken in the order of the ranks, so all get the same bits. */
+ * costs nothing. All members get the same bits of a sum, which the CPU takes in the order of the ranks. */
 #pragma once
 
 #include "backend/tensor.h"
@@ -34,7 +34,7 @@ struct all_reduce_op {
     struct rank_group group;
 };
 
-/* Each member has filled its share of x's columns, and receives the others'. Any type. */
+/* Each member has filled its share of x's columns, and receives the others'. F32 or I32. */
 struct all_gather_op {
     struct tensor x;
     int granule;
@@ -267,6 +267,12 @@ struct experts_op {
     int most_rows;   /* of any data group */
     bool is_partial; /* y is left for the caller to sum over the tensor group */
 };
+
+static inline struct share experts_here(const struct experts_op *op)
+{
+    return op->places.n_slices ? experts_held(op->places, op->places.data.index)
+                               : (struct share){0, op->gate->count};
+}
 
 enum op_kind {
     OP_UPLOAD,

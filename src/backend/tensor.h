@@ -100,10 +100,12 @@ struct weight {
     bool is_streamed; /* it stays on the disk; only for a device that has `piece_bytes` */
 };
 
+enum { MXFP4_RUN = 32 }; /* inputs that share a scale */
+
 struct weight_rows {
     int matrix, first, n;
     void *values;    /* [n, n_inputs]; for MXFP4, two codes a byte */
-    uint8_t *scales; /* MXFP4 only: [n, n_inputs / 32] */
+    uint8_t *scales; /* MXFP4 only: [n, n_inputs / MXFP4_RUN] */
 };
 
 enum { MAX_EXTENTS = 2 };
@@ -136,7 +138,8 @@ struct weight_source {
 
 enum { PAGE_TOKENS = 64, NO_SLOT = -1 };
 
-/* One sequence's part in a step. No other part may use its target slot, but see budget_step_room. */
+/* One sequence's part in a step. No other part may use its target slot, with one exception: on a device that
+ * streams weights, the next part may continue the sequence, with that slot as its source. */
 struct batch_sequence {
     int32_t first_row, n_rows;
     int32_t position;    /* of its first row */

@@ -96,7 +96,7 @@ static void add_other_groups(struct fabric *fabric, struct rank_group g, int *co
 static struct expert_load find_load(const struct tracer *t, struct stream *s, const struct experts_op *op)
 {
     const struct expert_places p = op->places;
-    const struct share held = p.n_slices ? experts_held(p, p.data.index) : (struct share){0, op->gate->count};
+    const struct share held = experts_here(op);
     const int n_experts = MAX(p.n_experts, held.n);
     const size_t n_choices = (size_t)op->experts.n_rows * op->experts.width;
     int32_t *choices = xcalloc(n_choices + 1, sizeof *choices);

@@ -3,8 +3,6 @@
 
 #include "backend/ops.h"
 
-enum { MXFP4_RUN = 32 }; /* inputs that share a scale */
-
 struct cut {
     enum cut_rule {
         CUT_NONE,

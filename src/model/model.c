@@ -5,7 +5,6 @@
 
 #include "base/alloc.h"
 #include "base/checksum.h"
-#include "base/file.h"
 #include "model/family.h"
 #include "model/vision/towers.h"
 

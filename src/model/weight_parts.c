@@ -1,5 +1,4 @@
 /* Which part of each weight a rank has, and giving those parts to a back end. */
-#include "base/alloc.h"
 #include "base/log.h"
 #include "model/weights.h"
 

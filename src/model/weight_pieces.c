@@ -2,13 +2,6 @@
 #include "base/alloc.h"
 #include "model/weights.h"
 
-/* Of a plane: the values, or MXFP4's scales. */
-static size_t plane_bytes(const struct weight_entry *e, int plane, int n_inputs)
-{
-    const size_t n = (size_t)n_inputs;
-    return e->shape.type != DTYPE_U8 ? n * dtype_bytes(e->shape.type) : plane ? n / MXFP4_RUN : n / 2;
-}
-
 /* The stored rows that a piece is made of, from the matrix's first. */
 static struct share stored_rows(const struct weight_entry *e, const struct weight_piece *piece)
 {
@@ -22,15 +15,14 @@ static struct share stored_rows(const struct weight_entry *e, const struct weigh
 static void locate(const void *entry, struct weight_piece *piece)
 {
     const struct weight_entry *e = entry;
-    piece->n_extents = !e->stored ? 0 : e->shape.type == DTYPE_U8 ? 2 : 1;
+    piece->n_extents = e->stored ? weight_planes(e) : 0;
     const size_t matrix = (size_t)e->held.matrices.first + piece->matrix;
     const struct share rows = stored_rows(e, piece);
     const size_t first = matrix * e->spec.head_rows + e->spec.first_row + rows.first;
     for (int i = 0; i < piece->n_extents; i++) {
-        const struct stored_parts *parts = &e->stored[e->spec.n_experts ? matrix : 0];
-        const struct stored_tensor *t = i ? parts->extra : parts->values;
-        const size_t pitch =
-            plane_bytes(e, i, e->spec.transform == TRANSPOSED ? e->shape.n_outputs : e->shape.n_inputs);
+        const struct stored_tensor *t = weight_stored_plane(e, (int)matrix, i);
+        const size_t pitch = weight_plane_bytes(
+            e, i, e->spec.transform == TRANSPOSED ? e->shape.n_outputs : e->shape.n_inputs);
         piece->extents[i] =
             (struct weight_extent){t->path, t->fd, t->offset + first * pitch, .size_bytes = rows.n * pitch};
     }
@@ -56,9 +48,9 @@ static void transpose(const struct weight_entry *e, const char *from, const stru
 static void *gather(const struct weight_entry *e, const struct weight_piece *piece, int plane,
                     const struct weight_rows *rows, char *to)
 {
-    const char *from = piece->extents[plane].bytes + plane_bytes(e, plane, e->held.inputs.first);
-    const size_t pitch = plane_bytes(e, plane, e->shape.n_inputs);
-    const size_t length = plane_bytes(e, plane, e->held.inputs.n);
+    const char *from = piece->extents[plane].bytes + weight_plane_bytes(e, plane, e->held.inputs.first);
+    const size_t pitch = weight_plane_bytes(e, plane, e->shape.n_inputs);
+    const size_t length = weight_plane_bytes(e, plane, e->held.inputs.n);
     if (e->spec.transform == AS_STORED && length == pitch &&
         (uintptr_t)from % dtype_bytes(e->shape.type) == 0)
         return (char *)from + (size_t)(rows->first - piece->first) * pitch;

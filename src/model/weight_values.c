@@ -122,36 +122,13 @@ static bool read_values(const struct weight_entry *e, const struct weight_rows *
                      (size_t)rows->matrix * spec->head_rows + spec->first_row, rows, err);
 }
 
-/* A weight's values, or else MXFP4's codes and its scales: each is a plain matrix of bytes. */
-struct plane {
-    char *bytes;
-    const struct stored_tensor *stored;
-    int inputs_per_unit, unit_bytes;
-};
-
-static size_t plane_bytes(struct plane p, int n_inputs)
-{
-    return (size_t)(n_inputs / p.inputs_per_unit) * p.unit_bytes;
-}
-
-static int list_planes(struct plane planes[2], const struct weight_entry *e, const struct weight_rows *rows)
-{
-    const struct stored_parts parts =
-        e->stored ? e->stored[e->spec.n_experts ? rows->matrix : 0] : (struct stored_parts){0};
-    const bool is_mxfp4 = e->shape.type == DTYPE_U8;
-    planes[0] = is_mxfp4 ? (struct plane){rows->values, parts.values, 8, 4}
-                         : (struct plane){rows->values, parts.values, 1, (int)dtype_bytes(e->shape.type)};
-    planes[1] = (struct plane){(char *)rows->scales, parts.extra, MXFP4_RUN, 1};
-    return 1 + is_mxfp4;
-}
-
 /* Row by row, unless the pieces are so short that the calls would cost more than the bytes between them,
  * which the system reads from the disk in any case. */
 static bool reads_by_row(const struct weight_entry *e)
 {
     enum { SYSTEM_PAGE_BYTES = 4096, LEAST_SHARE = 4 };
     const struct weight gap = {1, 1, e->shape.n_inputs - e->held.inputs.n, .type = e->shape.type};
-    return e->stored && e->spec.transform == AS_STORED && e->spec.use != WEIGHT_VECTOR &&
+    return e->spec.transform == AS_STORED && e->spec.use != WEIGHT_VECTOR &&
            (e->held.inputs.n * LEAST_SHARE >= e->shape.n_inputs ||
             weight_source_bytes(&gap) >= SYSTEM_PAGE_BYTES);
 }
@@ -166,19 +143,18 @@ static bool read_columns(const struct weight_entry *e, const struct weight_rows 
     whole.scales = (uint8_t *)whole.values + n_whole / 2;
     bool ok = by_row || read_values(e, &whole, err);
 
-    struct plane to[2];
-    struct plane from[2];
-    list_planes(from, e, &whole);
-    for (int i = list_planes(to, e, rows); i-- > 0;) {
-        const size_t pitch = plane_bytes(to[i], e->shape.n_inputs);
-        const size_t skipped = plane_bytes(to[i], e->held.inputs.first);
-        const size_t length = plane_bytes(to[i], e->held.inputs.n);
-        for (size_t row = 0; ok && row < (size_t)rows->n; row++) {
+    for (int plane = 0; plane < weight_planes(e); plane++) {
+        char *to = plane ? (char *)rows->scales : rows->values;
+        const char *from = plane ? (char *)whole.scales : whole.values;
+        const size_t pitch = weight_plane_bytes(e, plane, e->shape.n_inputs);
+        const size_t skipped = weight_plane_bytes(e, plane, e->held.inputs.first);
+        const size_t length = weight_plane_bytes(e, plane, e->held.inputs.n);
+        for (size_t row = 0; ok && row < (size_t)rows->n; row++, to += length) {
             if (by_row)
-                ok = stored_tensor_read(to[i].stored, (rows->first + row) * pitch + skipped,
-                                        to[i].bytes + row * length, length, err);
+                ok = stored_tensor_read(weight_stored_plane(e, rows->matrix, plane),
+                                        (rows->first + row) * pitch + skipped, to, length, err);
             else
-                memcpy(to[i].bytes + row * length, from[i].bytes + row * pitch + skipped, length);
+                memcpy(to, from + row * pitch + skipped, length);
         }
     }
     free(whole.values);

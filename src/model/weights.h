@@ -145,6 +145,27 @@ struct weight_source weight_entry_source(const struct weight_entry *e);
 bool weight_entry_read(const void *entry, const struct weight_rows *rows, struct error *err);
 void weight_entry_draw(const struct weight_entry *e, const struct weight_rows *rows);
 
+/* A weight is stored as planes, each a plain matrix of bytes: its values, and for MXFP4 its scales. */
+static inline int weight_planes(const struct weight_entry *e)
+{
+    return e->shape.type == DTYPE_U8 ? 2 : 1;
+}
+
+/* `matrix` counts among those of the whole weight. */
+static inline const struct stored_tensor *weight_stored_plane(const struct weight_entry *e, int matrix,
+                                                              int plane)
+{
+    const struct stored_parts *parts = &e->stored[e->spec.n_experts ? matrix : 0];
+    return plane ? parts->extra : parts->values;
+}
+
+/* Of so many inputs of one row. */
+static inline size_t weight_plane_bytes(const struct weight_entry *e, int plane, int n_inputs)
+{
+    const size_t n = (size_t)n_inputs;
+    return e->shape.type != DTYPE_U8 ? n * dtype_bytes(e->shape.type) : plane ? n / MXFP4_RUN : n / 2;
+}
+
 /* Where a row of a matrix lies among the stored ones, unless it is transposed. */
 static inline size_t weight_stored_row(const struct weight_spec *spec, size_t row)
 {

@@ -92,5 +92,6 @@ struct view constant_at(const struct npu_call *c, size_t offset, aclDataType typ
 #define CONSTANT(c, member, ...) \
     constant_at(c, offsetof(struct constants, member), ACL_FLOAT, SHAPE(__VA_ARGS__))
 
+#define ZERO(c, ...) CONSTANT(c, identity[0][1], __VA_ARGS__) /* one value, so each dimension must be 1 */
 /* I32 [n]: 0, 1, 2 and so on. */
 struct view iota(struct npu_call *c, int64_t n);

@@ -142,7 +142,7 @@ static void run_for_all_groups(struct npu_call *c, const struct experts_op *op)
                                      dense_as(c, view_columns(all, width, k), ACL_INT32),
                                      view_columns(all, width + k, k)};
     const struct view sums = F32(c, all.dims[0], width);
-    run_held(c, op, sums, rows, experts_held(op->places, data.index));
+    run_held(c, op, sums, rows, experts_here(op));
     assign(c, view_of(c, op->y), view_rows(sum_and_scatter(c, sums, data), 0, op->y.n_rows));
 }
 
@@ -154,8 +154,7 @@ void npu_op_experts(struct npu_call *c, const void *record)
     if (op->places.data.size > 1)
         run_for_all_groups(c, op);
     else
-        run_held(c, op, view_of(c, op->y), routed_rows_of(c, op),
-                 op->places.n_slices ? experts_held(op->places, 0) : (struct share){0, op->gate->count});
+        run_held(c, op, view_of(c, op->y), routed_rows_of(c, op), experts_here(op));
     if (!op->is_partial)
         npu_op_all_reduce(c, &(struct all_reduce_op){op->y, op->places.tensor});
 }

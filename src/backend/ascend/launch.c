@@ -14,7 +14,6 @@ enum {
     MAX_KEY_WORDS = 512,
     MAX_DESCRIPTORS = 32,
     ADDRESS_ALIGNMENT = 32,
-    NZ_TILE = 16,
 };
 
 struct descriptor {

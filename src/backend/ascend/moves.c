@@ -68,8 +68,7 @@ static struct view rows_or_zeros(struct npu_call *c, struct view table, struct v
     const struct view nearest =
         clamp(c, take_like(c, numbers, ACL_INT32), numbers, 0, (double)(table.dims[0] - 1));
     const struct view rows = dense_as(c, gather(c, table, nearest), ACL_FLOAT);
-    return choose(c, rows, view_lift(is_equal(c, nearest, numbers), 2), rows,
-                  CONSTANT(c, identity[0][1], 1, 1, 1));
+    return choose(c, rows, view_lift(is_equal(c, nearest, numbers), 2), rows, ZERO(c, 1, 1, 1));
 }
 
 void npu_op_embed(struct npu_call *c, const void *record)

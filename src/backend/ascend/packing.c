@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 
-enum { NZ_TILE = 16, GROUPED_MULTIPLE = 64, MOST_GROUPS = 1024, LONGEST_GROUPED = 32767 };
+enum { GROUPED_MULTIPLE = 64, MOST_GROUPS = 1024, LONGEST_GROUPED = 32767 };
 
 /* The three matrices of an expert have the same two sizes, so all of them pass or none. */
 static bool can_be_grouped(const struct weight *w, unsigned fusions)

@@ -1,6 +1,4 @@
 #include "backend/check/families.h"
-#include "base/alloc.h"
-
 enum { N_CHOSEN = 3 };
 
 static void route(struct trial *t, struct routing routing)

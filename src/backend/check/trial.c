@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 
-enum { SCRATCH_BYTES = 16 << 20, WORKSPACE_BYTES = 240 << 20, MXFP4_RUN = 32 };
+enum { SCRATCH_BYTES = 16 << 20, WORKSPACE_BYTES = 240 << 20 };
 
 void *trial_memory(struct trial *t, size_t count, size_t size_bytes)
 {
@@ -63,11 +63,9 @@ static void draw(void *values, enum dtype type, size_t count, struct random *ran
                  float spread)
 {
     for (size_t i = 0; i < count; i++) {
-        const uint16_t half = f32_to_bf16(middle + spread * roundf(127 * random_signed(random)) / 128);
-        if (type == DTYPE_F32)
-            ((float *)values)[i] = bf16_to_f32(half);
-        else
-            ((uint16_t *)values)[i] = type == DTYPE_F16 ? f32_to_f16(bf16_to_f32(half)) : half;
+        const float value = middle + spread * roundf(127 * random_signed(random)) / 128;
+        narrow_from_f32((char *)values + i * dtype_bytes(type), &(float){bf16_to_f32(f32_to_bf16(value))},
+                        type, 1);
     }
 }
 

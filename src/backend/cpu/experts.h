@@ -27,12 +27,6 @@ struct pairs {
     struct worker_areas areas;
 };
 
-static inline struct share experts_here(const struct experts_op *op)
-{
-    return op->places.n_slices ? experts_held(op->places, op->places.data.index)
-                               : (struct share){0, op->gate->count};
-}
-
 /* Takes the memory for `most_rows` tokens at a time. The record must then stay where it is. */
 void pairs_take(struct pairs *pairs, struct call *call, const struct experts_op *op, struct share held,
                 int most_rows);

@@ -24,8 +24,7 @@ static void describe_indexer(struct kimi *k, int layer)
                            false);
     weights_add_gain(t, &w->key_gain, "indexer.k_norm", c->head_width);
     if (c->layer_norm)
-        weights_add(t, (struct weight_spec){&w->key_bias, "indexer.k_norm.bias", 1, c->head_width,
-                                            .use = WEIGHT_VECTOR});
+        weights_add_bias(t, &w->key_bias, "indexer.k_norm", c->head_width);
     model_add_cache(
         m, (struct cache_part){CACHE_PAGED, layer, 1, c->head_width, .tensor = &w->keys, .is_index = true});
 }

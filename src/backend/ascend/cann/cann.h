@@ -31,6 +31,8 @@ typedef enum { HCCL_REDUCTIONS(AS_ENUMERATOR) } HcclReduceOp;
 typedef enum { HCCL_RESULTS(AS_ENUMERATOR) } HcclResult;
 enum { CANN_ERRORS(AS_ENUMERATOR) };
 
+enum { NZ_TILE = 16 }; /* the side of a tile in the NZ formats */
+
 #define AS_OPERATOR_NUMBER(name, ...) ACLNN_##name,
 enum aclnn {
     CANN_BASIC_OPERATORS(AS_OPERATOR_NUMBER) ACLNN_FIRST_FUSED,

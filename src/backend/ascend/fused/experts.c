@@ -79,7 +79,7 @@ static struct view finite_copy(struct npu_call *c, struct view x)
 {
     const struct view y = take_like(c, x, ACL_FLOAT);
     const struct view is_finite = is_below(c, apply(c, y, ABS, x), FLT_MAX / 2);
-    return dense_as(c, choose(c, y, is_finite, x, CONSTANT(c, identity[0][1], 1, 1)), ACL_BF16);
+    return dense_as(c, choose(c, y, is_finite, x, ZERO(c, 1, 1)), ACL_BF16);
 }
 
 static void route_by_vendor(struct npu_call *c, const struct experts_op *op, struct view y,
