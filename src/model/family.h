@@ -43,6 +43,9 @@ enum {
 enum { REQUIRED = -1 };
 int config_size(const struct json_fields *config, const char *key, int fallback, int max);
 
+/* For a member of a list. Some tools write 2 as 2.0. */
+bool config_is_whole(const json_t *value);
+
 void model_add_cache(struct model *m, struct cache_part part);
 
 /* The weights outside a family's sublayers, and through `describe_layer` all the rest. */

@@ -32,6 +32,11 @@ int config_size(const struct json_fields *config, const char *key, int fallback,
     return (int)json_field_int(config, key, fallback == REQUIRED ? 1 : fallback, 1, max);
 }
 
+bool config_is_whole(const json_t *value)
+{
+    return json_is_number(value) && json_number_value(value) == floor(json_number_value(value));
+}
+
 void model_add_cache(struct model *m, struct cache_part part)
 {
     m->cache = xgrow(m->cache, &m->cache_capacity, m->n_cache_parts + 1, sizeof *m->cache);
@@ -88,8 +93,8 @@ void model_read_stop_ids(struct model *m, const struct json_fields *config)
     const json_t *ids = json_member(config->object, "eos_token_id");
     for (size_t i = 0; ids && i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
         const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
-        const double value = json_number_value(id); /* some tools write 2 as 2.0 */
-        if (!json_is_number(id) || value != floor(value))
+        const double value = json_number_value(id);
+        if (!config_is_whole(id))
             json_field_fail(config, "eos_token_id", "must be a token id, or a list of them");
         else if (value >= 0 && value < m->vocab_size)
             id_list_add(&m->stop_ids, (int32_t)value);

@@ -42,6 +42,12 @@ def refusal(cairn, folder):
     return done.stderr
 
 
+def test_a_config_whose_integers_were_saved_as_reals_gives_the_same_bits(cairn, tiny_k31, folder):
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text(), parse_int=float)))
+    assert score(cairn, folder, IDS)["prompt_logprobs"] == score(cairn, tiny_k31, IDS)["prompt_logprobs"]
+
+
 def test_tensors_beyond_4_gib_give_the_same_bits(cairn, tiny_k31, folder):
     gap_bytes = 5 << 30
 

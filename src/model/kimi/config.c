@@ -18,8 +18,9 @@ static bool lists_layer(const struct json_fields *f, const char *key, int layer,
     const json_t *list = json_field_array(f, key);
     bool listed = false;
     for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_int_t number = json_integer_value(json_array_get(list, i));
-        if (number < 1)
+        const json_t *item = json_array_get(list, i);
+        const double number = json_number_value(item);
+        if (!config_is_whole(item) || number < 1)
             json_field_fail(f, key, "must list layers by their numbers, from 1 to %d", n_layers);
         listed |= number == layer + 1;
     }
