@@ -450,6 +450,15 @@ def test_a_rank_that_does_not_reach_mpi_init(drive, job, launch, sign, message):
     assert message in driver.log()
 
 
+@pytest.mark.parametrize(("launch", "given"), [("self", "20m"), ("self", "0"), ("mpirun", "20m")])
+def test_a_join_timeout_that_is_no_number_of_seconds_is_refused(drive, launch, given):
+    driver = drive(launch, 2, env={"CAIRN_JOIN_TIMEOUT": given})
+    with contextlib.suppress(BrokenPipeError):
+        driver.tell("start")
+    assert driver.end() != 0
+    assert f'CAIRN_JOIN_TIMEOUT is "{given}", but must be a number of seconds' in driver.log()
+
+
 @pytest.mark.parametrize(("sign", "cause"), [(signal.SIGKILL, "has died"), (signal.SIGSTOP, "silent")])
 def test_a_rank_that_does_not_leave_mpi_init(drive, job, sign, cause):
     driver = drive("self", 3, SHORT_S, env=job.before_ranks("[ $RANK = 0 ] && kill -STOP $$"))

@@ -148,8 +148,9 @@ static enum muster_outcome meet(struct launched as, struct host_share *out, int 
 enum muster_outcome muster_found(struct host_share *out, int *fd, struct error *err)
 {
     struct deadline d = {.missed = "did not find each other",
-                         .remedy = ", or CAIRN_JOIN_TIMEOUT must allow more",
-                         .timeout_s = join_timeout_s()};
+                         .remedy = ", or CAIRN_JOIN_TIMEOUT must allow more"};
+    if (!join_timeout_read(&d.timeout_s, err))
+        return MUSTER_FAILED;
     const struct launched as = launched_as();
     deadline_set(&d);
     const enum muster_outcome outcome = meet(as, out, fd, err);

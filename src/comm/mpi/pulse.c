@@ -10,10 +10,14 @@ double pulse_period_s(double timeout_s)
     return fmax(0.01, fmin(1, timeout_s / 8));
 }
 
-double join_timeout_s(void)
+bool join_timeout_read(double *timeout_s, struct error *err)
 {
-    const double given_s = strtod(environment_or("CAIRN_JOIN_TIMEOUT", "0"), NULL);
-    return given_s > 0 ? given_s : 60;
+    const char *text = environment_or("CAIRN_JOIN_TIMEOUT", "60");
+    char *end;
+    *timeout_s = strtod(text, &end);
+    return (!*end && *timeout_s > 0) ||
+           error_set(err, ERR_USAGE,
+                     "CAIRN_JOIN_TIMEOUT is \"%.40s\", but must be a number of seconds above 0", text);
 }
 
 double waking_seconds(struct waking_clock *c, double period_s)

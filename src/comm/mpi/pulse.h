@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/error.h"
+
 enum {
     DEFAULT_TIMEOUT_S = 20, /* until ranks_start gives one */
     LINGER_S = 2,           /* for a dismissed rank to finish its work */
@@ -21,7 +23,7 @@ struct pulse {
 double pulse_period_s(double timeout_s);
 
 /* How long all ranks may take to start and to find each other: CAIRN_JOIN_TIMEOUT, or a minute. */
-double join_timeout_s(void);
+bool join_timeout_read(double *timeout_s, struct error *err);
 
 /* A clock that leaves out the time for which this process was suspended: the others' silence then proves
  * nothing. It must be read at least once a period, and starts as {0}. */

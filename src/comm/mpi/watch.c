@@ -372,8 +372,8 @@ bool watch_begin(struct door *door, int n_ranks, double timeout_s, bool starts_r
     r->door = door;
     r->n_ranks = n_ranks;
     r->timeout_s = r->wanted_timeout_s = timeout_s;
-    r->join_timeout_s = join_timeout_s();
-    const bool ok = r->is_running = is_sound(r, err) && set_up(r, starts_ranks, err);
+    const bool ok = r->is_running =
+        is_sound(r, err) && join_timeout_read(&r->join_timeout_s, err) && set_up(r, starts_ranks, err);
     if (!ok) {
         keeper_free(r->keeper);
         door_close(door);
