@@ -25,6 +25,7 @@ void fleet_free(struct fleet *f)
     for (size_t i = 0; i < f->n_replicas; i++)
         replica_free(f->replicas[i]);
     free(f->replicas);
+    free(f->by_url);
     *f = (struct fleet){0};
 }
 
@@ -33,19 +34,35 @@ char *replica_url(const char *text, struct error *err)
     const char *c = text;
     while (*c > ' ' && *c <= '~')
         c++;
-    char *base = *c || c - text > MAX_URL_LENGTH ? NULL : url_base(text);
+    if (c - text > MAX_URL_LENGTH) {
+        error_set(err, ERR_INVALID, "a worker's URL may have %d characters at most", MAX_URL_LENGTH);
+        return NULL;
+    }
+    char *base = *c ? NULL : url_base(text);
     if (!base) /* the message never repeats the URL, which may hold a password */
         error_set(err, ERR_INVALID,
                   "a worker's URL looks like http://10.0.0.2:8080, without a user or a query");
     return base;
 }
 
+/* The place in `by_url` of the first replica whose URL is not less. */
+static size_t place_of(const struct fleet *f, const char *base)
+{
+    size_t low = 0, high = f->n_replicas;
+    while (low < high) {
+        const size_t middle = (low + high) / 2;
+        if (strcasecmp(f->by_url[middle]->url, base) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static struct replica *find_base(const struct fleet *f, const char *base)
 {
-    for (size_t i = 0; i < f->n_replicas; i++)
-        if (strcasecmp(f->replicas[i]->url, base) == 0)
-            return f->replicas[i];
-    return NULL;
+    const size_t i = place_of(f, base);
+    return i < f->n_replicas && strcasecmp(f->by_url[i]->url, base) == 0 ? f->by_url[i] : NULL;
 }
 
 static bool has_place_for(const struct fleet *f, const char *base, struct error *err)
@@ -76,6 +93,10 @@ struct replica *fleet_add(struct fleet *f, const struct replica_spec *spec, doub
     fleet_label(f, r, spec->has_pool ? spec->pool : POOL_PLAIN,
                 spec->version ? spec->version : DEFAULT_VERSION);
     f->replicas = xgrow(f->replicas, &f->capacity, f->n_replicas + 1, sizeof(struct replica *));
+    f->by_url = xreallocarray(f->by_url, f->capacity, sizeof(struct replica *));
+    const size_t place = place_of(f, base);
+    memmove(f->by_url + place + 1, f->by_url + place, (f->n_replicas - place) * sizeof(struct replica *));
+    f->by_url[place] = r;
     f->replicas[f->n_replicas++] = r;
     return r;
 }
@@ -174,8 +195,9 @@ void fleet_remove(struct fleet *f, struct replica *r, const char *reason, double
 void fleet_forget(struct fleet *f, struct replica *r)
 {
     assert(replica_is_idle(r));
-    const size_t i = index_of(f, r->id);
+    const size_t i = index_of(f, r->id), place = place_of(f, r->url);
     memmove(f->replicas + i, f->replicas + i + 1, (--f->n_replicas - i) * sizeof(struct replica *));
+    memmove(f->by_url + place, f->by_url + place + 1, (f->n_replicas - place) * sizeof(struct replica *));
     f->n_changes++;
     replica_free(r);
 }

@@ -107,6 +107,7 @@ struct version_share {
 
 struct fleet {
     struct replica **replicas; /* by id */
+    struct replica **by_url;   /* the same ones */
     size_t n_replicas, capacity;
     uint64_t last_id;
     uint64_t n_changes; /* grows whenever a replica comes, goes, or changes its state, pool or version */

@@ -140,7 +140,8 @@ def test_only_the_billing_line_leaves_a_system_string(tiny_server):
 @pytest.mark.parametrize(("keep", "kept"), [("all", "Hm."), ({"type": "thinking_turns", "value": 1}, None)])
 def test_old_thinking_is_cleared_on_request(tiny_server, keep, kept):
     turn = [says("assistant", [{"type": "thinking", "thinking": "Hm.", "signature": "x"}]), *GO["messages"]]
-    edits = {"edits": [{"type": "clear_thinking_20251015", "keep": keep}]}
+    laxer = {"type": "thinking_turns", "value": 9}
+    edits = {"edits": [{"type": "clear_thinking_20251015", "keep": each} for each in (keep, laxer)]}
     messages = [
         *(says("assistant", None, reasoning_content=kept), *GO["messages"]),
         *(says("assistant", None, reasoning_content="Hm."), *GO["messages"]),

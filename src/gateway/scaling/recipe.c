@@ -133,15 +133,18 @@ static const json_t *read_hosts(const struct json_fields *f, const json_t *fallb
     const json_t *hosts = json_field_array(f, "hosts");
     if (json_array_size(hosts) > MAX_REPLICAS)
         json_field_fail(f, "hosts", "may name at most %d", MAX_REPLICAS);
+    json_t *seen = json_object();
     for (size_t i = 0; i < json_array_size(hosts) && *f->ok; i++) {
         const json_t *host = json_array_get(hosts, i);
         if (!is_plain_text(host) || !recipe_takes_value(json_string_value(host)))
             json_field_fail(f, "hosts", "must hold names or addresses, and item %zu is neither", i);
-        for (size_t j = 0; j < i; j++)
-            if (json_equal(host, json_array_get(hosts, j)))
-                json_field_fail(f, "hosts", "names %s twice; for several replicas on a host, set slots",
-                                json_string_value(host));
+        else if (json_object_get(seen, json_string_value(host)))
+            json_field_fail(f, "hosts", "names %s twice; for several replicas on a host, set slots",
+                            json_string_value(host));
+        else
+            json_object_set_new(seen, json_string_value(host), json_null());
     }
+    json_decref(seen);
     return !hosts ? fallback : json_array_size(hosts) ? hosts : NULL;
 }
 

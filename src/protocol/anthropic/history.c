@@ -181,22 +181,26 @@ static void read_assistant(struct anthropic_reader *r, const struct json_fields 
     translation_add_reply(&r->translation, parts, origin_of(message, NULL).text);
 }
 
-/* Claude Code begins with a line for Anthropic's accounts. It changes, so no prefix would ever repeat. */
-static void drop_billing_line(json_t *parts)
+/* Claude Code begins with a line for Anthropic's accounts. It changes, so no prefix would ever repeat.
+ * Takes `parts`. */
+static json_t *without_billing_lines(json_t *parts)
 {
     static const char start[] = "x-anthropic-billing-header:";
-    for (size_t i = json_array_size(parts); i-- > 0;) {
+    json_t *kept = json_array();
+    for (size_t i = 0; i < json_array_size(parts); i++) {
         json_t *part = json_array_get(parts, i);
         const json_t *string = json_object_get(part, "text");
         const char *text = json_string_value(string);
-        if (!text || strncmp(text, start, strlen(start)) != 0)
-            continue;
-        const char *end = text + json_string_length(string), *line_end = strchr(text, '\n');
-        if (line_end && line_end + 1 < end)
+        if (text && strncmp(text, start, strlen(start)) == 0) {
+            const char *end = text + json_string_length(string), *line_end = strchr(text, '\n');
+            if (!line_end || line_end + 1 == end)
+                continue;
             json_object_set_new(part, "text", json_stringn(line_end + 1, (size_t)(end - line_end - 1)));
-        else
-            json_array_remove(parts, i);
+        }
+        json_array_append(kept, part);
     }
+    json_decref(parts);
+    return kept;
 }
 
 static void read_tool_change(struct anthropic_reader *r, const struct json_fields *block, json_t *parts)
@@ -230,8 +234,8 @@ static void read_system(struct anthropic_reader *r, const struct json_fields *ow
         else
             read_content_block(&block, parts);
     }
-    drop_billing_line(parts);
-    translation_add_message(&r->translation, "system", parts, origin_of(owner, key).text);
+    translation_add_message(&r->translation, "system", without_billing_lines(parts),
+                            origin_of(owner, key).text);
 }
 
 static void read_message(struct anthropic_reader *r, const struct json_fields *message, bool user_follows)

@@ -166,6 +166,7 @@ static bool is_in_mid_turn(const json_t *messages)
 static void read_context_edits(struct anthropic_reader *r)
 {
     const struct json_fields management = json_field_object(&r->body, "context_management");
+    int64_t n_turns = INT64_MAX; /* that keep their thinking: the strictest edit counts */
     for (size_t i = 0; i < json_array_size(json_field_array(&management, "edits")); i++) {
         const struct json_fields edit = json_field_item(&management, "edits", i);
         if (!type_begins(edit.object, "clear_thinking_"))
@@ -174,9 +175,10 @@ static void read_context_edits(struct anthropic_reader *r)
         if (json_is_text(kept, "all") || json_is_text(json_member(kept, "type"), "all"))
             continue;
         const struct json_fields keep = json_field_object(&edit, "keep");
-        const int64_t n_turns = json_field_int(&keep, "value", 1, 1, INT32_MAX);
-        translation_keep_reasoning(&r->translation, n_turns - is_in_mid_turn(r->translation.messages));
+        const int64_t n_kept = json_field_int(&keep, "value", 1, 1, INT32_MAX);
+        n_turns = MIN(n_turns, n_kept);
     }
+    translation_keep_reasoning(&r->translation, n_turns - is_in_mid_turn(r->translation.messages));
 }
 
 static void read_body(struct anthropic_reader *r, bool to_count, struct anthropic_options *options)

@@ -130,7 +130,10 @@ static bool use_member(const struct rule *r, struct item *item, int i)
 static bool offer_members(struct matcher *m, const struct rule *r, struct item item, bool start)
 {
     bool any = false;
-    for (int i = 0; i < (int)r->parts.count && (start || !any); i++) {
+    /* Of the ordered members, those before the first open one are past, and a required one bars the rest. */
+    const int first_open = N_UNORDERED_MEMBERS + item.record.next_ordered;
+    const int end = first_open < r->n_required ? first_open + 1 : (int)r->parts.count;
+    for (int i = 0; i < end && (start || !any); i = i + 1 == N_UNORDERED_MEMBERS ? first_open : i + 1) {
         struct item next = item;
         if (use_member(r, &next, i)) {
             any = true;

@@ -72,11 +72,14 @@ static void stream(struct json_call *call, char c)
 }
 
 /* An untagged object is judged at its first key, so that a reply in JSON is not held back whole. */
-static bool has_another_first_key(const struct json_call *call)
+static bool has_another_first_key(struct json_call *call)
 {
+    if (!call->declared || call->stage != CALL_HEAD || call->has_call_key)
+        return false;
     const char *text = call->text.data;
-    return call->declared && call->stage == CALL_HEAD && !strstr(text, "\"name\"") &&
-           !strstr(text, "\"type\"") && !strstr(text, "\"parameters\"");
+    call->has_call_key =
+        strstr(text, "\"name\"") || strstr(text, "\"type\"") || strstr(text, "\"parameters\"");
+    return !call->has_call_key;
 }
 
 bool json_call_take(struct json_call *call, char c)
@@ -134,6 +137,7 @@ bool json_call_end(struct json_call *call)
     buffer_truncate(&call->text, 0);
     call->nesting = (struct json_nesting){0};
     call->stage = CALL_HEAD;
+    call->has_call_key = false;
     return is_call;
 }
 

@@ -22,6 +22,7 @@ struct json_call {
     struct json_nesting nesting;
     struct buffer text;
     size_t arguments_at;
+    bool has_call_key;
 };
 
 /* Returns false, without taking the byte, if the call is over before it. Then call json_call_end. */
