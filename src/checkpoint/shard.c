@@ -132,7 +132,9 @@ static bool read_header_length(const struct shard *s, uint64_t file_bytes, uint6
     for (int i = 0; i < LENGTH_BYTES; i++)
         *length |= (uint64_t)start[i] << 8 * i;
     if (*length > MAX_HEADER_BYTES)
-        return error_set(err, ERR_CORRUPT, "%s is not a safetensors file; download it again", s->path);
+        return error_set(err, ERR_CORRUPT,
+                         "%s is not a safetensors file, whose header has %d MB at most; download it again",
+                         s->path, MAX_HEADER_BYTES / 1000000);
     if (LENGTH_BYTES + *length > file_bytes)
         return error_set(err, ERR_CORRUPT,
                          "%s is too short: it ends inside its header, at %" PRIu64

@@ -11,13 +11,14 @@
 #include "request/media/file_part.h"
 #include "request/media/source.h"
 
-enum { MAX_NAME_BYTES = 200 };
+enum { MAX_NAME_BYTES = 200, MAX_PDFS = 256 /* each may take child processes, however small it is */ };
 
 struct reader {
     struct attachments *out;
     const struct service *service;
     struct meter meter;
     struct fetch_tally fetched;
+    int n_pdfs;
     struct buffer name;    /* of the file at hand; may be empty */
     size_t parts_capacity; /* likewise */
     struct error *err;
@@ -92,6 +93,9 @@ static void add_page(struct reader *r, struct document *d, int page)
 
 static bool add_pdf(struct reader *r, const struct buffer *file)
 {
+    if (++r->n_pdfs > MAX_PDFS)
+        return error_set(r->err, ERR_INVALID, "a request may hold %d PDFs at most; join them, or send fewer",
+                         MAX_PDFS);
     struct document *d = media_open_document(r->service->media, file, r->err);
     if (!d)
         return false;
