@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "cli/doctor.h"
 #include "cli/model_flags.h"
+#include "cli/report_fields.h"
 #include "kernels/check/check.h"
 #include "kernels/cpu.h"
 
@@ -25,18 +26,12 @@ static void note_check(void *report, const char *name, enum check_outcome outcom
     doctor_add_check(report, name, check_outcome_name(outcome), detail);
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static void print_report(const json_t *report)
 {
-    printf("cairn    %s\n", text_at(report, "version"));
-    printf("cores    %d\n", (int)json_integer_value(json_object_get(report, "cores")));
-    printf("memory   %s to spare\n",
-           format_bytes((uint64_t)json_integer_value(json_object_get(report, "spare_memory_bytes"))).text);
-    printf("kernels  %s; CAIRN_CPU may be", text_at(report, "cpu_path"));
+    printf("cairn    %s\n", text_of(report, "version"));
+    printf("cores    %d\n", (int)number_of(report, "cores"));
+    printf("memory   %s to spare\n", format_bytes((uint64_t)number_of(report, "spare_memory_bytes")).text);
+    printf("kernels  %s; CAIRN_CPU may be", text_of(report, "cpu_path"));
     const json_t *paths = json_object_get(report, "cpu_paths");
     for (size_t i = 0; i < json_array_size(paths); i++)
         printf("%s %s", i ? "," : "", json_string_value(json_array_get(paths, i)));
@@ -47,8 +42,8 @@ static void print_report(const json_t *report)
     const json_t *checks = json_object_get(report, "checks");
     for (size_t i = 0; i < json_array_size(checks); i++) {
         const json_t *check = json_array_get(checks, i);
-        const char *detail = text_at(check, "detail");
-        printf("%-9s%s%s%s\n", text_at(check, "outcome"), text_at(check, "name"), *detail ? ": " : "",
+        const char *detail = text_of(check, "detail");
+        printf("%-9s%s%s%s\n", text_of(check, "outcome"), text_of(check, "name"), *detail ? ": " : "",
                detail);
     }
 }

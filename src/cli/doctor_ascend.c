@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/units.h"
 #include "cli/doctor.h"
+#include "cli/report_fields.h"
 
 static const char CAUTION[] =
     "This back end has never run on an NPU; it was tested only on a stand-in. Whatever "
@@ -112,13 +113,11 @@ void doctor_print_ascend(const json_t *report)
 {
     const json_t *chip = json_object_get(report, "chip");
     if (chip) {
-        printf("chip     %s, %d of them\n", json_string_value(chip),
-               (int)json_integer_value(json_object_get(report, "devices")));
-        printf("CANN     %s\n", json_string_value(json_object_get(report, "cann_version")));
-        printf(
-            "device   %s free, of %s\n",
-            format_bytes((uint64_t)json_integer_value(json_object_get(report, "free_memory_bytes"))).text,
-            format_bytes((uint64_t)json_integer_value(json_object_get(report, "total_memory_bytes"))).text);
+        printf("chip     %s, %d of them\n", json_string_value(chip), (int)number_of(report, "devices"));
+        printf("CANN     %s\n", text_of(report, "cann_version"));
+        printf("device   %s free, of %s\n",
+               format_bytes((uint64_t)number_of(report, "free_memory_bytes")).text,
+               format_bytes((uint64_t)number_of(report, "total_memory_bytes")).text);
     }
     printf("\n%s\n", CAUTION);
 }

@@ -15,11 +15,7 @@ struct bar {
 
 static double set_bytes(const json_t *set)
 {
-    double total = 0;
-    json_t *parts = json_member(set, "parts");
-    for (void *at = json_object_iter(parts); at; at = json_object_iter_next(parts, at))
-        total += json_number_value(json_object_iter_value(at));
-    return total;
+    return sum_of(set, "parts");
 }
 
 static struct bar bar_of(const json_t *sets, size_t start, size_t end)

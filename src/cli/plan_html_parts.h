@@ -1,13 +1,9 @@
-/* What the files behind plan_html.h share. Any field of a report may be missing. */
+/* What the files behind plan_html.h share. */
 #pragma once
 
-#include "base/json.h"
+#include "cli/report_fields.h"
 
 enum { CHART_SERIES = 4 };
-
-/* 0 and "" for a field that is missing. */
-double number_of(const json_t *object, const char *key);
-const char *text_of(const json_t *object, const char *key);
 
 /* All that a report has as text goes through this, and so stays text in an element or an attribute. */
 void html_add_text(struct buffer *out, const char *text);

@@ -7,17 +7,6 @@
 #include "base/utf8.h"
 #include "cli/plan_html_parts.h"
 
-double number_of(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 void html_add_text(struct buffer *out, const char *text)
 {
     struct buffer printable = {0};

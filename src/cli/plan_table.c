@@ -4,20 +4,11 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
-
-static double number(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-static const char *text(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
+#include "cli/report_fields.h"
 
 static struct size_text size(const json_t *object, const char *key)
 {
-    return format_bytes((uint64_t)number(object, key));
+    return format_bytes((uint64_t)number_of(object, key));
 }
 
 static struct size_text format_count(double count)
@@ -46,7 +37,7 @@ static struct size_text format_seconds(double time_s)
 
 static double likely(const json_t *object, const char *key)
 {
-    return number(json_object_get(object, key), "likely");
+    return number_of(json_object_get(object, key), "likely");
 }
 
 static void print_question(const json_t *report)
@@ -56,33 +47,34 @@ static void print_question(const json_t *report)
     const json_t *hardware = json_object_get(report, "hardware");
     const json_t *load = json_object_get(report, "workload");
     printf("model     %s: %s parameters in %s; %s of cache a token, %s of state a sequence\n",
-           text(model, "name"), format_count(number(total, "parameters")).text, size(total, "bytes").text,
-           size(model, "cache_bytes_per_token").text, size(model, "state_bytes_per_sequence").text);
-    printf("hardware  %.0f x %s (%s), %s\n", number(load, "devices"), text(hardware, "name"),
-           text(hardware, "title"), size(hardware, "memory_bytes").text);
+           text_of(model, "name"), format_count(number_of(total, "parameters")).text,
+           size(total, "bytes").text, size(model, "cache_bytes_per_token").text,
+           size(model, "state_bytes_per_sequence").text);
+    printf("hardware  %.0f x %s (%s), %s\n", number_of(load, "devices"), text_of(hardware, "name"),
+           text_of(hardware, "title"), size(hardware, "memory_bytes").text);
     printf("workload  %.0f at once, of %.0f tokens: %.0f cached, %.0f of prompt, %.0f generated",
-           number(load, "concurrency"), number(load, "context"),
-           number(load, "context") - number(load, "prompt") - number(load, "generate"),
-           number(load, "prompt"), number(load, "generate"));
-    if (number(load, "ttft_s") > 0)
-        printf("; first token in %s", format_seconds(number(load, "ttft_s")).text);
-    if (number(load, "tpot_s") > 0)
-        printf("; %s a token", format_seconds(number(load, "tpot_s")).text);
+           number_of(load, "concurrency"), number_of(load, "context"),
+           number_of(load, "context") - number_of(load, "prompt") - number_of(load, "generate"),
+           number_of(load, "prompt"), number_of(load, "generate"));
+    if (number_of(load, "ttft_s") > 0)
+        printf("; first token in %s", format_seconds(number_of(load, "ttft_s")).text);
+    if (number_of(load, "tpot_s") > 0)
+        printf("; %s a token", format_seconds(number_of(load, "tpot_s")).text);
     putchar('\n');
 }
 
 static void print_row(const json_t *l)
 {
-    printf("%4.0f %4.0f %4.0f %4.0f %4.0f %9s %9s", number(l, "tp"), number(l, "pp"), number(l, "dp"),
-           number(l, "ep"), number(l, "cp"), size(l, "weight_bytes_per_device").text,
-           format_count(number(l, "cache_tokens")).text);
+    printf("%4.0f %4.0f %4.0f %4.0f %4.0f %9s %9s", number_of(l, "tp"), number_of(l, "pp"),
+           number_of(l, "dp"), number_of(l, "ep"), number_of(l, "cp"),
+           size(l, "weight_bytes_per_device").text, format_count(number_of(l, "cache_tokens")).text);
     if (json_object_get(l, "tpot_s"))
         printf(" %12s %9s %9s", format_seconds(likely(l, "ttft_s")).text,
                format_seconds(likely(l, "tpot_s")).text, format_count(likely(l, "tokens_per_s")).text);
     else
         printf(" %12s %9s %9s", "-", "-", "-");
-    if (text(l, "why"))
-        printf("  does not fit: %s\n", text(l, "why"));
+    if (*text_of(l, "why"))
+        printf("  does not fit: %s\n", text_of(l, "why"));
     else
         puts(json_is_true(json_object_get(l, "meets_limits")) ? "  fits" : "  fits, but is too slow");
 }
@@ -99,18 +91,10 @@ static void print_times(const json_t *object)
         const json_t *e = json_object_get(object, lines[i].key);
         if (e)
             printf("  %-12s likely %s (%s to %s), at best %s; limited by %s\n", lines[i].label,
-                   lines[i].format(number(e, "likely")).text, lines[i].format(number(e, "low")).text,
-                   lines[i].format(number(e, "high")).text, lines[i].format(number(e, "bound")).text,
-                   text(e, "limit"));
+                   lines[i].format(number_of(e, "likely")).text, lines[i].format(number_of(e, "low")).text,
+                   lines[i].format(number_of(e, "high")).text, lines[i].format(number_of(e, "bound")).text,
+                   text_of(e, "limit"));
     }
-}
-
-static double sum_parts(json_t *parts)
-{
-    double sum = 0;
-    for (void *at = json_object_iter(parts); at; at = json_object_iter_next(parts, at))
-        sum += json_number_value(json_object_iter_value(at));
-    return sum;
 }
 
 static void print_memory(const json_t *l)
@@ -118,15 +102,14 @@ static void print_memory(const json_t *l)
     const json_t *list = json_object_get(l, "memory");
     const json_t *fullest = json_array_get(list, 0);
     for (size_t i = 1; i < json_array_size(list); i++)
-        if (sum_parts(json_object_get(json_array_get(list, i), "parts")) >
-            sum_parts(json_object_get(fullest, "parts")))
+        if (sum_of(json_array_get(list, i), "parts") > sum_of(fullest, "parts"))
             fullest = json_array_get(list, i);
     json_t *parts = json_object_get(fullest, "parts");
-    printf("  rank %-7.0f %s of %s:", number(fullest, "first_rank"),
-           format_bytes((uint64_t)sum_parts(parts)).text, size(l, "memory_limit_bytes").text);
+    printf("  rank %-7.0f %s of %s:", number_of(fullest, "first_rank"),
+           format_bytes((uint64_t)sum_of(fullest, "parts")).text, size(l, "memory_limit_bytes").text);
     const char *separator = " ";
     for (void *at = json_object_iter(parts); at; at = json_object_iter_next(parts, at)) {
-        if (number(parts, json_object_iter_key(at)) > 0) {
+        if (number_of(parts, json_object_iter_key(at)) > 0) {
             printf("%s%s %s", separator, json_object_iter_key(at),
                    size(parts, json_object_iter_key(at)).text);
             separator = ", ";
@@ -137,16 +120,16 @@ static void print_memory(const json_t *l)
     if (server)
         printf("  %-12s a context of %.0f, %.0f tokens of cache, %.0f sequence%s, %.0f snapshots\n"
                "  %-12s %s under this workload, and %s once the caches are full\n",
-               "server", number(server, "context_tokens"), number(server, "cache_tokens"),
-               number(server, "sequences"), number(server, "sequences") == 1 ? "" : "s",
-               number(server, "snapshots"), "peak memory", size(l, "peak_memory_bytes").text,
+               "server", number_of(server, "context_tokens"), number_of(server, "cache_tokens"),
+               number_of(server, "sequences"), number_of(server, "sequences") == 1 ? "" : "s",
+               number_of(server, "snapshots"), "peak memory", size(l, "peak_memory_bytes").text,
                size(server, "peak_memory_bytes").text);
 }
 
 static void print_command(const json_t *l)
 {
-    if (text(l, "command"))
-        printf("\n  %s\n", text(l, "command"));
+    if (*text_of(l, "command"))
+        printf("\n  %s\n", text_of(l, "command"));
 }
 
 static void print_pools(const json_t *pools)
@@ -155,8 +138,8 @@ static void print_pools(const json_t *pools)
     const json_t *decode = json_object_get(pools, "decode");
     printf("\nIn pools%s: %.0f devices prefill (%s), and %.0f decode (%s)\n",
            json_is_true(json_object_get(pools, "meets_limits")) ? "" : ", too slowly",
-           number(prefill, "devices"), text(prefill, "flags"), number(decode, "devices"),
-           text(decode, "flags"));
+           number_of(prefill, "devices"), text_of(prefill, "flags"), number_of(decode, "devices"),
+           text_of(decode, "flags"));
     print_times(pools);
     print_command(prefill);
     print_command(decode);
@@ -168,8 +151,8 @@ static void print_remedies(const json_t *list)
                                : "\nNo single change that was tried would work.");
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *remedy = json_array_get(list, i);
-        printf("  %s: %s, as %s\n", text(remedy, "flags"), text(remedy, "text"),
-               text(json_object_get(remedy, "layout"), "flags"));
+        printf("  %s: %s, as %s\n", text_of(remedy, "flags"), text_of(remedy, "text"),
+               text_of(json_object_get(remedy, "layout"), "flags"));
     }
 }
 
@@ -193,10 +176,10 @@ void plan_print(const json_t *report, int n_rows)
     if (n_shown < json_array_size(layouts))
         printf("and %zu more, which --top shows\n", json_array_size(layouts) - n_shown);
     printf("\n%s: %s\n",
-           works               ? "Best"
-           : text(best, "why") ? "Nothing fits. The nearest"
-                               : "Nothing meets the limits. The nearest",
-           text(best, "flags"));
+           works                   ? "Best"
+           : *text_of(best, "why") ? "Nothing fits. The nearest"
+                                   : "Nothing meets the limits. The nearest",
+           text_of(best, "flags"));
     print_times(best);
     print_memory(best);
     print_command(best);

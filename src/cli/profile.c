@@ -7,17 +7,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "cli/report_fields.h"
 #include "cli/workload.h"
-
-static double number(const json_t *row, const char *key)
-{
-    return json_number_value(json_object_get(row, key));
-}
-
-static const char *text(const json_t *row, const char *key)
-{
-    return json_string_value(json_object_get(row, key));
-}
 
 static void print_ceilings(const json_t *report)
 {
@@ -26,9 +17,9 @@ static void print_ceilings(const json_t *report)
     for (size_t rank = 0; rank < json_array_size(list); rank++) {
         const json_t *row = json_array_get(list, rank);
         const json_t *rates = json_object_get(row, "operations_per_s");
-        printf("rank %-13zu %9.1f %9.0f %9.0f %9.0f %9.0f\n", rank, number(row, "bytes_per_s") / 1e9,
-               number(rates, "f32") / 1e9, number(rates, "bf16") / 1e9, number(rates, "i16") / 1e9,
-               number(rates, "i8") / 1e9);
+        printf("rank %-13zu %9.1f %9.0f %9.0f %9.0f %9.0f\n", rank, number_of(row, "bytes_per_s") / 1e9,
+               number_of(rates, "f32") / 1e9, number_of(rates, "bf16") / 1e9, number_of(rates, "i16") / 1e9,
+               number_of(rates, "i8") / 1e9);
     }
 }
 
@@ -39,14 +30,15 @@ static void print_row(const json_t *row, const char *key, double wall_s)
         printf("%-18d", (int)json_integer_value(label));
     else
         printf("%-18s", json_is_string(label) ? json_string_value(label) : "outside layers");
-    printf(" %7.0f %10.2f %5.1f%% %10.2f %9.3f %6.0f%% %9.2f %6.0f%%", number(row, "calls"),
-           1e3 * number(row, "time_s"), 100 * number(row, "time_s") / wall_s, 1e3 * number(row, "waiting_s"),
-           number(row, "bytes") / 1e9, 100 * number(row, "memory_share"), number(row, "operations") / 1e9,
-           100 * number(row, "arithmetic_share"));
+    printf(" %7.0f %10.2f %5.1f%% %10.2f %9.3f %6.0f%% %9.2f %6.0f%%", number_of(row, "calls"),
+           1e3 * number_of(row, "time_s"), 100 * number_of(row, "time_s") / wall_s,
+           1e3 * number_of(row, "waiting_s"), number_of(row, "bytes") / 1e9,
+           100 * number_of(row, "memory_share"), number_of(row, "operations") / 1e9,
+           100 * number_of(row, "arithmetic_share"));
     const json_t *load = json_object_get(row, "experts");
     if (load)
-        printf("  %.0f%% used; %.1f rows each, %.0f at most", 100 * number(load, "used_share"),
-               number(load, "mean_rows"), number(load, "most_rows"));
+        printf("  %.0f%% used; %.1f rows each, %.0f at most", 100 * number_of(load, "used_share"),
+               number_of(load, "mean_rows"), number_of(load, "most_rows"));
     putchar('\n');
 }
 
@@ -55,21 +47,22 @@ static void print_table(const json_t *rows, const json_t *phase, const char *hea
     printf("\n%-18s %7s %10s %6s %10s %9s %7s %9s %7s  %s\n", heading, "calls", "ms", "share", "waiting ms",
            "GB", "of peak", "G ops", "of peak", json_object_get(phase, "experts") ? "experts" : "");
     for (size_t i = 0; i < json_array_size(rows); i++)
-        if (strcmp(text(json_array_get(rows, i), "phase"), text(phase, "phase")) == 0)
-            print_row(json_array_get(rows, i), key, number(phase, "wall_s"));
+        if (strcmp(text_of(json_array_get(rows, i), "phase"), text_of(phase, "phase")) == 0)
+            print_row(json_array_get(rows, i), key, number_of(phase, "wall_s"));
 }
 
 static void print_phase(const json_t *report, const json_t *phase)
 {
-    const double wall_s = number(phase, "wall_s");
-    printf("\n%s: %.0f tokens in %.3f s, or %.2f a second\n", text(phase, "phase"), number(phase, "tokens"),
-           wall_s, number(phase, "tokens") / wall_s);
+    const double wall_s = number_of(phase, "wall_s");
+    printf("\n%s: %.0f tokens in %.3f s, or %.2f a second\n", text_of(phase, "phase"),
+           number_of(phase, "tokens"), wall_s, number_of(phase, "tokens") / wall_s);
     printf("%.1f%% work, %.1f%% waiting for other ranks, %.1f%% between operators, %.1f%% between steps\n",
-           100 * (number(phase, "time_s") - number(phase, "waiting_s") - number(phase, "disk_s")) / wall_s,
-           100 * number(phase, "waiting_s") / wall_s, 100 * number(phase, "overhead_s") / wall_s,
-           100 * number(phase, "idle_s") / wall_s);
-    if (number(phase, "disk_s") > 0)
-        printf("%.1f%% waiting for the disk\n", 100 * number(phase, "disk_s") / wall_s);
+           100 * (number_of(phase, "time_s") - number_of(phase, "waiting_s") - number_of(phase, "disk_s")) /
+               wall_s,
+           100 * number_of(phase, "waiting_s") / wall_s, 100 * number_of(phase, "overhead_s") / wall_s,
+           100 * number_of(phase, "idle_s") / wall_s);
+    if (number_of(phase, "disk_s") > 0)
+        printf("%.1f%% waiting for the disk\n", 100 * number_of(phase, "disk_s") / wall_s);
     print_table(json_object_get(report, "operators"), phase, "operator", "name");
     print_table(json_object_get(report, "layers"), phase, "layer", "layer");
     print_table(json_object_get(report, "ranks"), phase, "rank", "rank");
@@ -83,8 +76,8 @@ static void print_report(const json_t *report)
         print_phase(report, json_array_get(phases, i));
     printf("\nbottleneck:");
     for (size_t i = 0; i < json_array_size(phases); i++)
-        printf("%s in %s, %s", i ? ";" : "", text(json_array_get(phases, i), "phase"),
-               text(json_array_get(phases, i), "bottleneck"));
+        printf("%s in %s, %s", i ? ";" : "", text_of(json_array_get(phases, i), "phase"),
+               text_of(json_array_get(phases, i), "bottleneck"));
     putchar('\n');
 }
 

@@ -10,6 +10,7 @@
 #include "base/spelling.h"
 #include "base/utf8.h"
 #include "cli/model_flags.h"
+#include "cli/report_fields.h"
 #include "gateway/rollout/settings.h"
 #include "net/access.h"
 #include "net/http_client.h"
@@ -59,17 +60,6 @@ static bool collect(void *context, const struct http_reply *reply, const char *b
     buffer_add(body, bytes, length);
     return body->length <= MAX_REPLY_BYTES ||
            error_set(err, ERR_INVALID, "the reply is too long for a gateway's");
-}
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static double number_of(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
 }
 
 static void explain_refusal(const struct admin *a, long status, const json_t *reply, struct error *err)

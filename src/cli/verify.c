@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "base/utf8.h"
 #include "cli/model_flags.h"
+#include "cli/report_fields.h"
 #include "gateway/verify/judge.h"
 #include "gateway/verify/probes.h"
 #include "gateway/verify/recording.h"
@@ -78,11 +79,6 @@ static int name_width(const json_t *probes)
     return (int)MIN(width, 64) + 2;
 }
 
-static double figure(const json_t *object, const char *key)
-{
-    return json_number_value(json_member(object, key));
-}
-
 static void print_result(const json_t *probe, int width)
 {
     static const char *const phases[] = {"prefill", "decode"};
@@ -91,9 +87,9 @@ static void print_result(const json_t *probe, int width)
         if (!p)
             continue;
         print_text(json_member(probe, "name"), width);
-        printf("%-8s%10.0f%9.4f%9.4f%9.4f%11.4f  %s\n", phases[i], figure(p, "positions"),
-               figure(p, "median"), figure(p, "p90"), figure(p, "largest"), figure(p, "deviation"),
-               json_is_true(json_member(p, "ok")) ? "ok" : "too far");
+        printf("%-8s%10.0f%9.4f%9.4f%9.4f%11.4f  %s\n", phases[i], number_of(p, "positions"),
+               number_of(p, "median"), number_of(p, "p90"), number_of(p, "largest"),
+               number_of(p, "deviation"), json_is_true(json_member(p, "ok")) ? "ok" : "too far");
     }
     if (!json_member(probe, "reason"))
         return;
@@ -114,7 +110,7 @@ static void print_report(const json_t *report)
         print_result(json_array_get(probes, i), width);
     if (json_is_true(json_member(report, "ok")))
         printf("\n%s, at a tolerance of %g\n", json_string_value(json_member(report, "summary")),
-               figure(report, "tolerance"));
+               number_of(report, "tolerance"));
 }
 
 static json_t *describe_recording(const json_t *recording, const char *path)
@@ -146,7 +142,7 @@ static void print_recorded(const json_t *description)
             fputs("skipped: ", stdout);
             print_text(reason, 0);
         } else {
-            printf("%.0f tokens", figure(probe, "tokens"));
+            printf("%.0f tokens", number_of(probe, "tokens"));
         }
         putchar('\n');
     }
