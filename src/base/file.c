@@ -24,7 +24,7 @@ bool folder_exists(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-static const char *display_name(const char *path)
+const char *file_display_name(const char *path)
 {
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
@@ -35,7 +35,7 @@ static bool cannot_read(const char *path, struct error *err)
     if (failure == ENOENT && file_is_listed(path))
         return error_set(err, ERR_CORRUPT, "%s is a link whose target is missing", path);
     return error_set(err, failure == ENOENT ? ERR_NOT_FOUND : ERR_IO, "cannot read %s: %s",
-                     display_name(path), strerror(failure));
+                     file_display_name(path), strerror(failure));
 }
 
 static bool read_to_end(int fd, const char *path, struct buffer *out, struct error *err)
@@ -55,7 +55,7 @@ static bool read_to_end(int fd, const char *path, struct buffer *out, struct err
         total += (size_t)n;
     }
     return error_set(err, ERR_NO_ROOM, "%s is larger than 1 GiB, the most that cairn reads of one file",
-                     display_name(path));
+                     file_display_name(path));
 }
 
 bool file_read(const char *path, struct buffer *out, struct error *err)
@@ -116,7 +116,7 @@ bool file_decode_text(const char *path, const struct buffer *raw, struct buffer 
     /* Its mark begins as UTF-16's does, and the rest would pass for that, with a NUL after each character. */
     if (raw->length >= 4 &&
         (memcmp(raw->data, "\xFF\xFE\0\0", 4) == 0 || memcmp(raw->data, "\0\0\xFE\xFF", 4) == 0))
-        return error_set(err, ERR_INVALID, "%s is UTF-32 text; save it as UTF-8", display_name(path));
+        return error_set(err, ERR_INVALID, "%s is UTF-32 text; save it as UTF-8", file_display_name(path));
     size_t mark_length;
     const enum encoding encoding = detect_encoding((const uint8_t *)raw->data, raw->length, &mark_length);
     const char *body = raw->data + mark_length;
@@ -125,7 +125,8 @@ bool file_decode_text(const char *path, const struct buffer *raw, struct buffer 
                                             : add_utf16(out, (const uint8_t *)body, length, encoding);
     if (n_valid < length)
         return error_set(err, ERR_INVALID, "%s is not %s text at byte %zu; save it as UTF-8",
-                         display_name(path), encoding == UTF8 ? "UTF-8" : "UTF-16", mark_length + n_valid);
+                         file_display_name(path), encoding == UTF8 ? "UTF-8" : "UTF-16",
+                         mark_length + n_valid);
     buffer_add(out, body, encoding == UTF8 ? length : 0);
     return true;
 }

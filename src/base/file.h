@@ -15,6 +15,9 @@ bool file_exists(const char *path); /* follows links; a folder counts */
 bool file_is_listed(const char *path);
 bool folder_exists(const char *path);
 
+/* What a message calls it: the path, or "standard input". */
+const char *file_display_name(const char *path);
+
 /* Adds the file's bytes to `out`. */
 bool file_read(const char *path, struct buffer *out, struct error *err);
 

@@ -47,7 +47,7 @@ json_t *json_read_object(const char *path, struct error *err)
     struct buffer text = {0};
     json_t *object = NULL;
     if (file_read_text(path, &text, err) && file_refuse_lfs_pointer(path, text.data, text.length, err))
-        object = json_parse_object(text.data, text.length, path, err);
+        object = json_parse_object(text.data, text.length, file_display_name(path), err);
     buffer_free(&text);
     return object;
 }

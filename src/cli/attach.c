@@ -5,24 +5,22 @@
 #include "base/base64.h"
 #include "base/environment.h"
 #include "base/file.h"
-#include "base/utf8.h"
+#include "base/json_repaired.h"
 
 /* The model is told a file's name, but not the folders of this machine. */
 static bool attach(json_t *parts, const char *path, bool is_image, struct error *err)
 {
-    struct buffer file = {0}, url = {0}, name = {0};
+    struct buffer file = {0}, url = {0};
     const bool ok = file_read(path, &file, err);
     if (ok) {
         const char *last = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-        utf8_add_repaired(&name, last, strlen(last), false);
         buffer_add_text(&url, is_image ? "data:image/*;base64," : "data:;base64,");
         base64_add(&url, file.data, file.length);
         json_array_append_new(parts, json_pack("{s:s, s:{s:o, s:o}}", "type", "file", "file", "filename",
-                                               json_text(&name), "file_data", json_text(&url)));
+                                               json_repaired(last), "file_data", json_text(&url)));
     }
     buffer_free(&file);
     buffer_free(&url);
-    buffer_free(&name);
     return ok;
 }
 

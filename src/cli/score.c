@@ -1,6 +1,7 @@
 /* `cairn score`: how likely a model finds each token of a text. */
 #include <stdio.h>
 
+#include "base/file.h"
 #include "cli/input.h"
 #include "cli/model_flags.h"
 #include "request/answer.h"
@@ -32,7 +33,7 @@ static bool read_text(const char *path, struct buffer *text, struct error *err)
 {
     return input_read_exact(path, text, err) &&
            (text->length > 0 || error_set(err, ERR_INVALID, "%s is empty, so there is nothing to score",
-                                          strcmp(path, "-") == 0 ? "standard input" : path));
+                                          file_display_name(path)));
 }
 
 static void print_score(const struct answer *answer, bool as_json)

@@ -13,7 +13,7 @@
 static bool encode_request(const char *folder, const char *path, const struct buffer *text,
                            struct id_list *out, struct error *err)
 {
-    const char *what = strcmp(path, "-") == 0 ? "standard input" : path;
+    const char *what = file_display_name(path);
     json_t *body = chat_parse_request(buffer_text(text), text->length, what, err);
     struct service *s = body ? service_open_for_prompts(folder, body_has_attachments(body), err) : NULL;
     struct request r = {0};

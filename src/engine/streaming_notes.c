@@ -4,8 +4,6 @@
 #include "base/log.h"
 #include "base/units.h"
 
-static const double COMMON_DISK_BYTES_PER_S = 2e9;
-
 void note_residency(const struct budget *b)
 {
     const struct residency *r = &b->fullest.residency;

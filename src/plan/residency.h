@@ -6,6 +6,8 @@
 
 #include "backend/streaming.h"
 
+enum { COMMON_DISK_BYTES_PER_S = 2000000000 }; /* assumed of a disk that has not been measured */
+
 enum weight_class { CLASS_FIXED /* never streamed */, CLASS_MATRIX, CLASS_TOWER, CLASS_TABLE, CLASS_EXPERTS };
 
 /* A rank's part of one weight. A layer's experts are consecutive. */

@@ -3,20 +3,11 @@
 #include <math.h>
 
 #include "base/alloc.h"
-#include "base/utf8.h"
+#include "base/json_repaired.h"
 #include "plan/planner/command.h"
 #include "plan/planner/peak.h"
 
 enum { MAX_POINTS = 24 };
-
-json_t *report_text(const char *text)
-{
-    struct buffer repaired = {0};
-    utf8_add_repaired(&repaired, text, strlen(text), false);
-    json_t *json = json_string(buffer_text(&repaired));
-    buffer_free(&repaired);
-    return json;
-}
 
 static void set_count(json_t *object, const char *key, uint64_t count)
 {
@@ -157,7 +148,7 @@ static void set_running(json_t *json, struct planner *p, const struct verdict *v
     set_estimate(json, "decode_tokens_per_s", p, &v->forecast.tpot, load.concurrency, true);
     if (v->holds && p->q.hardware.kind != HARDWARE_GPU) {
         char *command = starting_command(p, v);
-        json_object_set_new(json, "command", report_text(command));
+        json_object_set_new(json, "command", json_repaired(command));
         free(command);
     }
 }

@@ -6,6 +6,3 @@
 /* A curve takes longer than all the rest. */
 json_t *layout_report(struct planner *p, const struct verdict *v, bool with_curve);
 json_t *pools_report(struct planner *p, const struct pools *pools);
-
-/* Repairs what is not UTF-8, as a path may not be. */
-json_t *report_text(const char *text);

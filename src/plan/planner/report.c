@@ -1,6 +1,7 @@
 #include "plan/planner/report.h"
 
 #include "base/alloc.h"
+#include "base/json_repaired.h"
 #include "base/units.h"
 #include "plan/planner/advice.h"
 #include "plan/planner/layout_report.h"
@@ -28,7 +29,7 @@ static json_t *model_report(const struct planner *p)
                                                    "parameters", (json_int_t)t.parts[part].n_parameters,
                                                    "bytes", (json_int_t)t.parts[part].size_bytes));
     return json_pack("{s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:{s:I, s:I}, s:I}", "name",
-                     report_text(p->q.name), "layers", m->n_layers, "context_tokens", m->context_tokens,
+                     json_repaired(p->q.name), "layers", m->n_layers, "context_tokens", m->context_tokens,
                      "parts", parts, "text", total_report(t.text), "total", total_report(t.all),
                      "dense_per_token", total_report(t.dense), "experts_per_token", total_report(t.chosen),
                      "active_per_token", total_report(active), "cache_bytes_per_token",

@@ -217,7 +217,7 @@ static void on_collective(void *context, struct collective c)
 
 double assumed_disk_rate(const struct hardware *h)
 {
-    return h->disk_bytes_per_s > 0 ? h->disk_bytes_per_s : 2e9;
+    return h->disk_bytes_per_s > 0 ? h->disk_bytes_per_s : COMMON_DISK_BYTES_PER_S;
 }
 
 /* A small step also finds experts in the memory that a large one takes back. */
