@@ -7,61 +7,8 @@
 #include "base/units.h"
 #include "engine/device.h"
 #include "engine/streaming_notes.h"
-#include "request/layout_options.h"
 #include "request/media/media.h"
 #include "request/request.h"
-
-enum {
-    DEFAULT_SEQUENCES = 32,
-    DEFAULT_QUEUE = 256,
-    MAX_QUEUE = 1 << 14,
-    WAIT_TIMEOUTS = 10, /* a device shows no progress within a step, so it gets longer than a rank */
-    MAX_THREADS = 1 << 10,
-};
-
-static const uint64_t DEFAULT_CACHE_DIR_BYTES = (uint64_t)64 << 30;
-
-const char *const service_option_names[] = {
-    "device", "precision",    "quantize", "threads", "revision",   "random_weights", "memory", "max_context",
-    "chunk",  "image_memory", "experts",  "no_fuse", "cache_type", "streaming",      NULL};
-
-struct service_options service_options_read(const struct json_fields *f)
-{
-    struct service_options o = {.n_sequences = 1, .engine.max_waiting = INT32_MAX};
-    o.device = device_options_read(f);
-    o.device.n_threads = (int)json_field_int(f, "threads", machine_cores(""), 1, MAX_THREADS);
-    o.layout = layout_read(f);
-    o.engine.chooses_threads = !json_member(f->object, "threads");
-    o.engine.rank_timeout_s = json_field_number(f, "rank_timeout", 20, 0.5, 86400);
-    o.device.timeout_s = WAIT_TIMEOUTS * o.engine.rank_timeout_s;
-    o.revision = json_field_string(f, "revision", NULL);
-    o.random_weights = json_field_bool(f, "random_weights", false);
-    o.memory_bytes = json_field_size(f, "memory", 0);
-    o.image_bytes = json_field_size(f, "image_memory", 0);
-    o.context_tokens = (int)json_field_int(f, "max_context", 0, 1, INT32_MAX);
-    o.step_tokens = (int)json_field_int(f, "chunk", 0, 1, MAX_STEP_TOKENS);
-    o.drafts.n_tokens = (int)json_field_int(f, "draft", 0, 0, MAX_DRAFT_TOKENS);
-    o.drafts.always = json_field_bool(f, "draft_always", false);
-    if (o.drafts.always && !o.drafts.n_tokens)
-        json_field_fail(f, "draft_always", "needs --draft");
-    return o;
-}
-
-struct service_options service_options_read_serving(const struct json_fields *f)
-{
-    struct service_options o = service_options_read(f);
-    o.n_sequences = (int)json_field_int(f, "max_sequences", DEFAULT_SEQUENCES, 1, MAX_SEQUENCES);
-    o.keeps_prefixes = o.with_files = true;
-    o.with_images = !json_field_bool(f, "text_only", false);
-    o.cache_tokens = (int)json_field_int(f, "cache_tokens", 0, 1, INT32_MAX);
-    o.snapshot_bytes = json_field_size(f, "snapshot_memory", 0);
-    o.engine.max_waiting = (int)json_field_int(f, "max_queue", DEFAULT_QUEUE, 0, MAX_QUEUE);
-    o.engine.cache_dir = json_field_string(f, "cache_dir", NULL);
-    o.engine.cache_dir_bytes = json_field_size(f, "cache_dir_size", DEFAULT_CACHE_DIR_BYTES);
-    if (!o.engine.cache_dir && json_member(f->object, "cache_dir_size"))
-        json_field_fail(f, "cache_dir_size", "needs --cache-dir");
-    return o;
-}
 
 static bool read_generation_config(struct service *s, const char *folder, struct error *err)
 {
