@@ -10,7 +10,7 @@ const struct flag model_flags[] = {
     {"memory", "SIZE", "the most for each rank, such as 6G (default: its share of what is spare)"},
     {"streaming", "direct|buffered|off",
      "how weights that do not fit are read from the disk (default: direct)"},
-    {"image-memory", "SIZE", "of that, for decoding images (default: a fifth, up to 1.5G)"},
+    {"image-memory", "SIZE", "of --memory, for decoding images (default: a fifth, up to 1.5G)"},
     {"max-context", "N", "the longest sequence, in tokens (default: the model's)"},
     {"chunk", "N", "the most tokens in one step (default: 512; more with streaming)"},
     {"device", "cpu|ascend", "where the model runs (default: cpu)"},

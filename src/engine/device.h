@@ -4,7 +4,7 @@
 #include "backend/backend.h"
 #include "base/json.h"
 
-/* Reads device, precision, quantize, experts and no_fuse. */
+/* Reads device, precision, quantize, cache_type, streaming, experts and no_fuse. */
 struct device_options device_options_read(const struct json_fields *f);
 
 struct device *device_new(struct device_options options, struct error *err);

@@ -16,7 +16,7 @@ static bool wait_for_all(struct runner *r, struct error *err)
 {
     struct fence fence;
     r->backend->fence(&r->stream, &fence);
-    return runner_collect(r, &fence, err);
+    return r->backend->wait(&r->stream, &fence, err);
 }
 
 struct runner *runner_open(struct model *m, const struct device *device, const struct budget *budget,
@@ -88,7 +88,7 @@ static void copy_page(struct runner *r, struct page_copy copy)
                     .x = rows_of(plane, (struct cache_span){CACHE_PAGED, copy.from, copy.n_rows}));
 }
 
-void runner_submit(struct runner *r, const struct step *step, float *logits, struct fence *fence)
+bool runner_run(struct runner *r, const struct step *step, float *logits, struct error *err)
 {
     struct stream *s = &r->stream;
     const struct tensor ids = tensor_rows(r->tensors.ids, 0, step->count.n_rows);
@@ -112,19 +112,7 @@ void runner_submit(struct runner *r, const struct step *step, float *logits, str
         op_download(s, .host = logits, .x = own_logits);
     scratch_release(s, mark);
     tracer_leave(s->tracer, EVENT_STEP, step->count.n_rows);
-    r->backend->fence(s, fence);
-}
-
-bool runner_collect(struct runner *r, const struct fence *fence, struct error *err)
-{
-    return r->backend->wait(&r->stream, fence, err);
-}
-
-bool runner_run(struct runner *r, const struct step *step, float *logits, struct error *err)
-{
-    struct fence fence;
-    runner_submit(r, step, logits, &fence);
-    return runner_collect(r, &fence, err);
+    return wait_for_all(r, err);
 }
 
 static struct tensor upload_rows(struct stream *s, struct tensor room, int n_rows, const void *host)

@@ -21,13 +21,7 @@ struct loss runner_experts_loss(const struct runner *r);
 struct disk_facts runner_disk(const struct runner *r);
 struct streaming_counts runner_streamed(const struct runner *r);
 
-/* Queues a step. Until it is collected, the step must not change, and `logits`, which gets this rank's
- * share of a row for each of its outputs, must not be read. Several steps may be in flight, each with a fence
- * of its own. */
-void runner_submit(struct runner *r, const struct step *step, float *logits, struct fence *fence);
-bool runner_collect(struct runner *r, const struct fence *fence, struct error *err);
-
-/* Both at once. */
+/* Runs a step, and waits for it. `logits` gets this rank's share of a row for each of its outputs. */
 bool runner_run(struct runner *r, const struct step *step, float *logits, struct error *err);
 
 /* Runs a pass of the vision tower, and waits for it. */

@@ -50,7 +50,7 @@ void sequence_prepare(struct sequence *q, int vocab_size)
     sampler_init(&q->sampler, job->sampling, vocab_size, job->prompt, (size_t)job->n_prompt);
 }
 
-const int32_t *sequence_ids(const struct sequence *q)
+static const int32_t *sequence_ids(const struct sequence *q)
 {
     return q->ids.count ? q->ids.ids : q->job->prompt;
 }

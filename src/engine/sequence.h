@@ -61,10 +61,9 @@ void sequence_finish(struct sequence *q);
 /* Makes it ready to run. A sequence that only waits costs next to no memory. */
 void sequence_prepare(struct sequence *q, int vocab_size);
 
-const int32_t *sequence_ids(const struct sequence *q);
 int sequence_length(const struct sequence *q);
 
-/* How many of those it must compute. */
+/* How many of its tokens it must compute. */
 int sequence_goal(const struct sequence *q);
 
 /* What caches know it by: its ids, with each picture's key mixed into the eight from that picture's start. */

@@ -102,9 +102,7 @@ static void poison_all(struct fixture *f)
 static void run(struct fixture *f, float *logits)
 {
     struct error err;
-    struct fence fence;
-    runner_submit(f->runner, f->step, logits, &fence);
-    assert_ok(runner_collect(f->runner, &fence, &err), &err);
+    assert_ok(runner_run(f->runner, f->step, logits, &err), &err);
     step_clear(f->step);
 }
 
