@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json_repaired.h"
 #include "base/machine.h"
 #include "base/units.h"
 #include "cli/doctor.h"
@@ -14,9 +15,9 @@ enum { CHECK_SEED = 1 };
 
 void doctor_add_check(json_t *report, const char *name, const char *outcome, const char *detail)
 {
-    json_array_append_new(json_object_get(report, "checks"),
-                          json_pack("{s:s, s:s, s:o}", "name", name, "outcome", outcome, "detail",
-                                    json_string_nocheck(detail)));
+    json_array_append_new(
+        json_object_get(report, "checks"),
+        json_pack("{s:s, s:s, s:o}", "name", name, "outcome", outcome, "detail", json_repaired(detail)));
     if (strcmp(outcome, "failed") == 0)
         json_object_set_new(report, "ok", json_false());
 }

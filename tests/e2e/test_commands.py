@@ -68,6 +68,13 @@ def test_doctor(cairn):
     assert "CAIRN_CPU" in cairn("doctor", env={"CAIRN_CPU": "z80"}, status=2).stderr
 
 
+def test_the_doctor_reports_a_path_that_is_not_utf8(cairn, tmp_path):
+    env = {"ASCEND_TOOLKIT_HOME": tmp_path / "caf\udce9"}
+    [check] = cairn.json("doctor", "--device", "ascend", env=env, status=1)["checks"]
+    assert check["outcome"] == "failed"
+    assert "caf\ufffd" in check["detail"]
+
+
 @pytest.mark.parametrize(
     ("prompt", "generate", "depth", "batch"), [(8, 0, 0, 1), (0, 2, 0, 1), (0, 2, 1000, 1), (40, 2, 70, 3)]
 )
