@@ -87,6 +87,8 @@ struct service_options service_options_read_serving(const struct json_fields *f)
     o.engine.max_waiting = (int)json_field_int(f, "max_queue", DEFAULT_QUEUE, 0, MAX_QUEUE);
     o.engine.cache_dir = json_field_string(f, "cache_dir", NULL);
     o.engine.cache_dir_bytes = json_field_size(f, "cache_dir_size", DEFAULT_CACHE_DIR_BYTES);
+    if (o.engine.cache_dir && !*o.engine.cache_dir)
+        json_field_fail(f, "cache_dir", "is empty; give the name of a folder");
     if (!o.engine.cache_dir && json_member(f->object, "cache_dir_size"))
         json_field_fail(f, "cache_dir_size", "needs --cache-dir");
     return o;

@@ -177,6 +177,7 @@ def test_the_published_model_is_too_large(cairn, shared_data, tmp_path):
         ("run M hello --raw --max-context 4", 1, "the prompt has 5 tokens, but the context holds 4"),
         ("run M hello --raw --max-context 5", 1, "the reply needs 1"),
         ("run ./nowhere hi", 1, "./nowhere does not exist"),
+        ("serve ./nowhere --port 0 --cache-dir=", 2, "--cache-dir is empty"),
         ("score M", 2, "--file and --ids"),
         ("score M --ids ,", 2, "--ids is empty"),
         ("score M --ids 1,x", 2, '"x" is not one'),
