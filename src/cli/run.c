@@ -73,9 +73,11 @@ static bool make_request(struct conversation *c, const struct buffer *text, stru
         wants_chance |= flag_text(c->args, *name) != NULL;
     if (!wants_chance)
         r->sampling.temperature = 0;
-    if (!c->body && json_array_size(c->files) > 0)
+    if (!c->body && json_array_size(c->files) > 0) {
+        json_array_clear(c->files); /* or a chat's later messages would fail too */
         return error_set(err, ERR_UNSUPPORTED,
                          "images and files need a model with a chat format, and no --raw");
+    }
     if (!c->body)
         return request_set_text(r, s, buffer_text(text), text->length, ENCODE_FRAME | ENCODE_CONTROL, err);
     if (!add_message(c, "user", buffer_text(text), text->length, err))

@@ -226,6 +226,13 @@ def test_a_chat_takes_files_and_outlives_a_bad_one(start_chat, run, files):
     assert chat.reply_to("hi") == run("--image", image, "--file", pdf, "--image", image, "hi", *GREEDY)
 
 
+def test_a_raw_chat_goes_on_after_refusing_a_file(start_chat, files):
+    chat = start_chat("--raw", "--max-tokens", 1, "--json")
+    chat.say(f"/file {files[2]}")
+    assert "no --raw" in chat.say("hi")
+    assert chat.reply_to("hi")["prompt_tokens"] == 2
+
+
 def test_ctrl_c_drops_a_line_and_a_backslash_continues_one(start_chat, run):
     chat = start_chat(*GREEDY, "--json")
     chat.type("never mind")
