@@ -59,12 +59,21 @@ static float half_scale(struct run r)
     return r.exponent == 255 ? NAN : ldexpf(1, r.exponent - 128);
 }
 
+/* Without calls or branches, since loading does this for every weight. A NaN takes the lowest level. */
+static float nearest_level(float value, float lowest, float highest)
+{
+    const float drops_fraction = 0x1.8p23F;
+    value = value > lowest ? value : lowest;
+    value = value < highest ? value : highest;
+    return value + drops_fraction - drops_fraction;
+}
+
 static float squared_error(const float *values, float step, int most, int8_t *levels)
 {
     const float inverse = step != 0 ? 1 / step : 0;
     float sum = 0;
     for (int i = 0; i < SCALE_INPUTS; i++) {
-        const float nearest = fminf(fmaxf(rintf(values[i] * inverse), (float)(-most - 1)), (float)most);
+        const float nearest = nearest_level(values[i] * inverse, (float)(-most - 1), (float)most);
         levels[i] = (int8_t)nearest;
         sum += (nearest * step - values[i]) * (nearest * step - values[i]);
     }
@@ -103,14 +112,22 @@ static float quantize(struct run r, int most, int8_t *levels, struct loss *loss)
     return best;
 }
 
-/* `at` counts the matrix's values before the run. Returns the scale. */
-static float pack_integers(enum weight_form form, struct run r, uint8_t *values, size_t at, struct loss *loss)
+/* The byte that holds an E2M1 code without loss. */
+static uint8_t lossless_byte(enum weight_form form, int code)
+{
+    const int value = mxfp4_doubled(code);
+    return (uint8_t)(form == FORM_INT8 ? value : (value / 2 & 15) | ((value - value / 2) & 15) << 4);
+}
+
+/* `bytes` has each code's lossless byte, and `at` counts the matrix's values before the run. Returns the
+ * scale. */
+static float pack_integers(enum weight_form form, const uint8_t *bytes, struct run r, uint8_t *values,
+                           size_t at, struct loss *loss)
 {
     if (form != FORM_INT4 && r.codes) {
-        for (int i = 0; i < SCALE_INPUTS; i++) {
-            const int value = mxfp4_doubled(code_at(r, i));
-            values[at + i] =
-                (uint8_t)(form == FORM_INT8 ? value : (value / 2 & 15) | ((value - value / 2) & 15) << 4);
+        for (size_t i = 0; i < SCALE_INPUTS; i += 2) {
+            values[at + i] = bytes[r.codes[i / 2] & 15];
+            values[at + i + 1] = bytes[r.codes[i / 2] >> 4];
         }
         return half_scale(r);
     }
@@ -145,6 +162,9 @@ struct loss pack_rows(struct packing p, const struct weight *w, const struct wei
             widen_to_f32((float *)to, rows->values, w->type, rows->n * n_inputs);
         return loss;
     }
+    uint8_t bytes[16];
+    for (int code = 0; code < 16; code++)
+        bytes[code] = lossless_byte(p.form, code);
     for (size_t i = 0; i < rows->n * n_runs; i++) {
         const size_t row = rows->first + i / n_runs;
         const size_t at = rows->first * n_inputs + i * SCALE_INPUTS;
@@ -160,7 +180,7 @@ struct loss pack_rows(struct packing p, const struct weight *w, const struct wei
             pack_tiles(w, r, values, row, i % n_runs * SCALE_INPUTS);
         else
             memcpy(scales + 2 * scale_at,
-                   &(uint16_t){f32_to_bf16(pack_integers(p.form, r, values, at, &loss))}, 2);
+                   &(uint16_t){f32_to_bf16(pack_integers(p.form, bytes, r, values, at, &loss))}, 2);
         if (p.form == FORM_FP4 || p.form == FORM_FP4_TILES)
             scales[scale_at] = r.exponent;
     }

@@ -30,8 +30,8 @@ struct packing packing_of(const struct weight *w, struct device_options options,
 /* Twice the value of an E2M1 code. */
 static inline int mxfp4_doubled(int code)
 {
-    static const int magnitudes[] = {0, 1, 2, 3, 4, 6, 8, 12};
-    return code & 8 ? -magnitudes[code & 7] : magnitudes[code];
+    static const int8_t values[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    return values[code];
 }
 
 /* Packs up to PACKED_ROWS rows, from a multiple of that, into their matrix. */
