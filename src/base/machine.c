@@ -8,7 +8,7 @@
 
 #include "base/alloc.h"
 
-enum { MAX_CPUS = 8192 };
+enum { MAX_CPUS = 8192, UNTOUCHED_BYTES = 512 << 20 };
 static const uint64_t UNLIMITED = UINT64_MAX;
 
 static FILE *open_in(const char *folder, const char *name)
@@ -143,12 +143,24 @@ int machine_cores(const char *root)
     return MAX(1, MIN(cores, quota));
 }
 
+/* What is left under one of the limits that `ulimit` sets, as batch schedulers do. These also count what is
+ * mapped and never touched, such as stacks and the ends of arenas. */
+static uint64_t rlimit_spare(const char *root, const char *limit_key, const char *used_key)
+{
+    const uint64_t limit = read_number(root, "proc/self/limits", limit_key, UNLIMITED);
+    const uint64_t used = 1024 * read_number(root, "proc/self/status", used_key, 0);
+    const uint64_t left = limit - MIN(used, limit);
+    return left - MIN(left / 2, UNTOUCHED_BYTES);
+}
+
 uint64_t machine_spare_memory(const char *root)
 {
     const uint64_t installed_kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 1024;
     const uint64_t available = 1024 * read_number(root, "proc/meminfo", "MemAvailable:", installed_kib);
     const uint64_t limit = group_limit(root, "memory", group_spare_memory);
-    return MIN(available, limit);
+    const uint64_t data = rlimit_spare(root, "Max data size", "VmData:");
+    const uint64_t addresses = rlimit_spare(root, "Max address space", "VmSize:");
+    return MIN(MIN(available, limit), MIN(data, addresses));
 }
 
 uint64_t process_memory(void)

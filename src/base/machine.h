@@ -11,7 +11,7 @@ int machine_cpu_quota(const char *root);
 /* Physical cores in the affinity mask, and no more than the CPU quota rounded down. At least one. */
 int machine_cores(const char *root);
 
-/* Memory that can be taken without swapping, or passing a control group's limit. */
+/* Memory that can be taken without swapping, or passing the limit of a control group or of `ulimit`. */
 uint64_t machine_spare_memory(const char *root);
 
 /* This process's resident memory: now, and at its peak. */

@@ -138,6 +138,21 @@ static void v1_memory_is_found_in_a_container(void **state)
     assert_int_equal(machine_spare_memory("."), 7500);
 }
 
+static void ulimit_bounds_data_and_addresses(void **state)
+{
+    (void)state;
+    put_machine("0::/\n");
+    put("proc/self/status", "VmSize:\t   3 kB\nVmData:\t   1 kB\n");
+    put("proc/self/limits", "Max data size   unlimited  unlimited  bytes\nMax stack size  8  8  bytes\n");
+    assert_int_equal(machine_spare_memory("."), AVAILABLE);
+    put("proc/self/limits", "Max data size   9024  unlimited  bytes\n");
+    assert_int_equal(machine_spare_memory("."), 8000 / 2);
+    put("proc/self/limits", "Max data size   9024  9024  bytes\nMax address space  9072  9072  bytes\n");
+    assert_int_equal(machine_spare_memory("."), 6000 / 2);
+    put("proc/self/limits", "Max data size   4294968320  unlimited  bytes\n");
+    assert_int_equal(machine_spare_memory("."), 3584ULL << 20);
+}
+
 static void missing_and_odd_files_set_no_limit(void **state)
 {
     (void)state;
@@ -160,6 +175,7 @@ int main(void)
         IN_SCRATCH_FOLDER(v2_memory_stops_where_throttling_starts),
         IN_SCRATCH_FOLDER(files_that_live_in_memory_count_as_used),
         IN_SCRATCH_FOLDER(v1_memory_is_found_in_a_container),
+        IN_SCRATCH_FOLDER(ulimit_bounds_data_and_addresses),
         IN_SCRATCH_FOLDER(missing_and_odd_files_set_no_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
