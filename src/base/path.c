@@ -82,7 +82,8 @@ static int make_text_file(const char *text, const char *path)
     FILE *file = fopen(path, "wxe");
     if (!file)
         return -1;
-    const bool written = fputs(text, file) >= 0;
+    /* Without the sync, a power cut could leave the new name on an empty file. */
+    const bool written = fputs(text, file) >= 0 && fflush(file) == 0 && fdatasync(fileno(file)) == 0;
     return fclose(file) == 0 && written ? 0 : -1;
 }
 
