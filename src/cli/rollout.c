@@ -26,7 +26,7 @@ static const struct flag common_flags[] = {
 };
 
 static const struct flag start_flags[] = {
-    {"worker", "URL", "start: a replica of the new version; may be repeated"},
+    {"worker", "URL", "start: a replica of the new version; repeat it, or list several with commas"},
     {"launch", "yes|no", "start: whether the config's launcher starts them (default: if there are none)"},
     {"stable", "VERSION", "start: the version to replace, if several are serving"},
     {"steps", "LIST", "start: percentages of new conversations (default: 10,25,50)"},
@@ -126,14 +126,8 @@ static json_t *parse_steps(const char *text)
 
 static void add_lists(json_t *body, const struct arguments *args)
 {
-    json_t *workers = json_array();
-    for (size_t i = 0; i < json_array_size(args->mentions); i++) {
-        const json_t *mention = json_array_get(args->mentions, i);
-        if (json_is_text(json_array_get(mention, 0), "worker"))
-            json_array_append(workers, json_array_get(mention, 1));
-    }
     json_object_del(body, "worker");
-    json_object_set_new(body, "workers", workers);
+    json_object_set_new(body, "workers", flag_list(args, "worker"));
     if (flag_text(args, "steps"))
         json_object_set_new(body, "steps", parse_steps(flag_text(args, "steps")));
 }

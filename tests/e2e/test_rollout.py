@@ -295,7 +295,7 @@ def test_faulty_orders_say_why_and_change_nothing(cairn, gateway, old, new):
         (["start", "v1"], 1, "the stable version"),
         (["start", "v2; true"], 1, "version"),
         (["start", "v2", "--worker", new.url, "--worker", "ftp://x"], 1, "workers[1]"),
-        (["start", "v2", "--worker", new.url, "--worker", old.url], 1, "in the fleet already"),
+        (["start", "v2", "--worker", f"{new.url},{old.url}"], 1, "in the fleet already"),
         (["start", "v2", "--worker", new.url, "--verify", "absent.json"], 1, "absent.json"),
         (["start", "v2", "--launch", "yes"], 1, "give it a start command"),
     ]:
