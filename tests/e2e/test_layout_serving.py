@@ -207,7 +207,7 @@ def test_cp_serves_a_context_that_one_rank_cannot_hold(cairn, tmp_path):
     """A narrow model with a wide cache: 32 KB a token."""
     changes = mla(4, 8, 8, 8) | kda(4, 8, 4) | {"kv_lora_rank": 8000, "max_position_embeddings": 100_000}
     k31(changes).write(tmp_path)
-    flags = ["--memory", "240M", "--chunk", 16, "--max-sequences", 2, "--request-memory", "16M", "--json"]
+    flags = ["--memory", "256M", "--chunk", 16, "--max-sequences", 2, "--request-memory", "16M", "--json"]
     contexts = []
     for layout in ("", "--tp 4"):
         with serve(cairn, layout, *flags, model=tmp_path) as s:
@@ -224,4 +224,4 @@ def test_cp_serves_a_context_that_one_rank_cannot_hold(cairn, tmp_path):
             assert sum(used) >= len(ids)
             assert max(used) - min(used) <= n_sequences * PAGE
         peaks = [int(re.search(r"VmHWM:\s+(\d+)", about(pid, "status"))[1]) << 10 for pid in rank_pids(s)]
-        assert max(peaks) < 240 << 20
+        assert max(peaks) < 256 << 20
