@@ -37,6 +37,10 @@ MAKEOVERRIDES =
 # The tests of the server that `make test` repeats on the Ascend stand-in. All of them would take too long.
 ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions server_life server_ranks
 
+# Files of tests run side by side. They often wait for a server, so there is one more at a time than there are cores.
+TEST_JOBS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
+PYTEST = build/venv/bin/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile
+
 LONG_BENCHMARKS = depth million streaming real_geometry
 
 .PHONY: all run test lint format fuzz bench bench-long bench-gateway bench-tools clean
@@ -78,9 +82,8 @@ test:
 	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON -DCAIRN_MPI=ON
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
 	scripts/test-arm kernels $(OPTIONS)
-	build/venv/bin/python -m pytest
-	CAIRN_TEST_DEVICE=ascend build/venv/bin/python -m pytest -m "not slow_on_standin" \
-		$(ON_STANDIN:%=tests/e2e/test_%.py)
+	$(PYTEST)
+	CAIRN_TEST_DEVICE=ascend $(PYTEST) -m "not slow_on_standin" $(ON_STANDIN:%=tests/e2e/test_%.py)
 
 lint:
 	@scripts/install-packages compiler libraries ranks python test lint
