@@ -3,9 +3,10 @@
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+#include "base/decimal.h"
 
 struct size_text format_bytes(uint64_t size_bytes)
 {
@@ -25,7 +26,7 @@ bool parse_bytes(const char *text, uint64_t *size_bytes)
     if (!isdigit((unsigned char)text[0]))
         return false;
     char *unit;
-    double value = strtod(text, &unit);
+    double value = decimal_read(text, &unit);
     unit += strspn(unit, " ");
     const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
     unit += prefix != NULL;

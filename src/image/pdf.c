@@ -1,12 +1,12 @@
 #include "image/pdf.h"
 
 #include <assert.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/decimal.h"
 #include "image/image.h"
 #include "image/pdf_tools.h"
 
@@ -39,13 +39,13 @@ static void choose_size(struct pdf_page *page, double width, double height)
 }
 
 /* Moves *at past the next `label`, and the number after it. NaN if there is no such label. */
-static double number_after(const char **at, const char *label, locale_t plain)
+static double number_after(const char **at, const char *label)
 {
     const char *found = strstr(*at, label);
     if (!found)
         return NAN;
     char *end;
-    const double number = strtod_l(found + strlen(label), &end, plain);
+    const double number = decimal_read(found + strlen(label), &end);
     *at = end;
     return number;
 }
@@ -55,13 +55,13 @@ static double number_after(const char **at, const char *label, locale_t plain)
  *     Page    1 rot:   90
  *
  * The title and its kin come first and may hold any lines, so it is the last count that counts. */
-static bool parse_pages(struct pdf *p, const struct buffer *info, locale_t plain, struct error *err)
+static bool parse_pages(struct pdf *p, const struct buffer *info, struct error *err)
 {
     static const char label[] = "\nPages:";
     const char *at = "", *end = info->data + info->length;
     for (const char *s = info->data; (s = memmem(s, (size_t)(end - s), label, strlen(label))); s++)
         at = s;
-    const double count = number_after(&at, label, plain);
+    const double count = number_after(&at, label);
     if (!(count >= 1))
         return error_set(err, ERR_INVALID, "the PDF is damaged or empty: it has no pages");
     if (count > PDF_MAX_PAGES)
@@ -70,8 +70,8 @@ static bool parse_pages(struct pdf *p, const struct buffer *info, locale_t plain
     p->n_pages = (int)count;
     p->pages = xcalloc((size_t)p->n_pages, sizeof *p->pages);
     for (int i = 0; i < p->n_pages; i++) {
-        const double width = number_after(&at, " size:", plain), height = number_after(&at, " x ", plain);
-        const double degrees = number_after(&at, " rot:", plain);
+        const double width = number_after(&at, " size:"), height = number_after(&at, " x ");
+        const double degrees = number_after(&at, " rot:");
         if (!(width > 0 && height > 0 && isnormal(width * height) && degrees >= 0))
             return error_set(err, ERR_INVALID, "the PDF is damaged: page %d is missing or has no area",
                              i + 1);
@@ -87,9 +87,7 @@ static bool read_pages(struct pdf *p, struct error *err)
     snprintf(last, sizeof last, "%d", PDF_MAX_PAGES);
     const char *const arguments[] = {"pdfinfo", "-f", "1", "-l", last, CHILD_INPUT_PATH, NULL};
     struct buffer info = {0};
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL); /* a host program may have set a decimal comma */
-    const bool ok = pdf_collect(p, arguments, &info, err) && parse_pages(p, &info, plain, err);
-    freelocale(plain);
+    const bool ok = pdf_collect(p, arguments, &info, err) && parse_pages(p, &info, err);
     buffer_free(&info);
     return ok;
 }

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/decimal.h"
 #include "base/file.h"
 #include "base/utf8.h"
-#include "text/python_number.h"
 
 enum { MAX_DEPTH = 256 };
 
@@ -197,7 +197,7 @@ static json_t *number_from(const char *spelling)
     const long long integer = strtoll(spelling, &end, 10);
     if (!*end)
         return errno ? json_verbatim(spelling) : json_integer(integer);
-    const double real = python_read_float(spelling);
+    const double real = decimal_read(spelling, NULL);
     if (isfinite(real))
         return json_real(real);
     if (isnan(real))

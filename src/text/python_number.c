@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,13 +69,4 @@ void python_add_float(struct buffer *out, double value)
         buffer_printf(out, "%s%.*s.0", digits, point - n_digits, zeros);
     else
         buffer_printf(out, "%.*s.%s", point, digits, digits + point);
-}
-
-/* A program that embeds cairn may have chosen a locale with a decimal comma. */
-double python_read_float(const char *spelling)
-{
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    const double real = strtod_l(spelling, NULL, plain);
-    freelocale(plain);
-    return real;
 }

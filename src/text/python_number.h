@@ -5,6 +5,3 @@
 
 /* Adds repr(value): the fewest digits that read back as `value`, as in 0.1, 100.0, 1e-05, 1e+16 and inf. */
 void python_add_float(struct buffer *out, double value);
-
-/* Reads a JSON number as float() does, whatever the locale. */
-double python_read_float(const char *spelling);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/decimal.h"
 #include "base/environment.h"
 #include "base/file.h"
 #include "net/url.h"
@@ -103,7 +104,7 @@ bool settings_read_access(struct hub_access *access, struct error *err)
     const char *timeout = environment_or("HF_HUB_DOWNLOAD_TIMEOUT", NULL);
     char *end = NULL;
     if (timeout)
-        access->timeout_s = strtod(timeout, &end);
+        access->timeout_s = decimal_read(timeout, &end);
     if (timeout && (*end || !(access->timeout_s > 0)))
         return error_set(err, ERR_INVALID, "HF_HUB_DOWNLOAD_TIMEOUT must be a number of seconds above 0");
     return read_token(access, err);

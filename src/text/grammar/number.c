@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/decimal.h"
 #include "text/json_reader.h"
 #include "text/python_number.h"
 
@@ -42,7 +43,7 @@ static decimal round_up(decimal x, decimal step)
 bool number_read(const json_t *value, double *nearest)
 {
     const char *wide = json_wide_number(value);
-    *nearest = wide ? python_read_float(wide) : json_number_value(value);
+    *nearest = wide ? decimal_read(wide, NULL) : json_number_value(value);
     return wide || json_is_number(value);
 }
 

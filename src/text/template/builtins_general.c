@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/alloc.h"
+#include "base/decimal.h"
 #include "base/utf8.h"
 #include "text/template/builtins.h"
 #include "text/template/operators.h"
@@ -113,7 +114,7 @@ static struct value parse_number(struct vm *vm, struct value s)
     errno = 0;
     struct value number = value_int(strtoll(text, &end, 10));
     if (end != text + s.length || errno)
-        number = value_float(strtod(text, &end));
+        number = value_float(decimal_read(text, &end));
     if (end != text + s.length || strpbrk(text, "xX("))
         number = NONE;
     free(text);

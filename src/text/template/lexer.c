@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/decimal.h"
 #include "base/utf8.h"
 
 #define DIGITS "0123456789"
@@ -198,7 +199,7 @@ static struct token read_number(struct lexer *l)
     if (!is_index && is_one_of(*here(l), "eE"))
         is_float |= read_digits(l, &text, is_one_of(here(l)[1], "+-") ? 2 : 1);
     errno = 0;
-    const struct value number = is_float ? value_float(strtod(buffer_text(&text), NULL))
+    const struct value number = is_float ? value_float(decimal_read(buffer_text(&text), NULL))
                                          : value_int(strtoll(buffer_text(&text), NULL, 10));
     if (!is_float && errno)
         vm_fail_as(l->vm, ERR_UNSUPPORTED, "an integer beyond 64 bits is not supported");

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/decimal.h"
 #include "text/json_reader.h"
-#include "text/python_number.h"
 
 struct value value_bool(bool truth)
 {
@@ -63,7 +63,7 @@ static struct value dict_from_json(struct vm *vm, const json_t *object, bool for
 /* An integer beyond 64 bits computes as a float, but keeps its digits for printing. */
 static struct value wide_number(struct vm *vm, const char *spelling)
 {
-    struct value v = value_float(python_read_float(spelling));
+    struct value v = value_float(decimal_read(spelling, NULL));
     if (spelling[strspn(spelling, "-0123456789")] == '\0')
         v.block = string_from(vm, spelling, strlen(spelling), false).block;
     return v;
