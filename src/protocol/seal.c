@@ -1,34 +1,32 @@
 #include "protocol/seal.h"
 
-#include <limits.h>
-#include <openssl/evp.h>
 #include <string.h>
 
-#include "base/alloc.h"
+#include "base/base64.h"
 
 static const char tag[] = "Y2Fpcm4x"; /* "cairn1", so that a whole seal is base64 too */
 enum { TAG_LENGTH = sizeof tag - 1 };
 
 json_t *seal_make(const char *text, size_t length)
 {
-    unsigned char *bytes = xmalloc(TAG_LENGTH + 4 * CEIL_DIV(length, 3) + 1);
-    memcpy(bytes, tag, sizeof tag);
-    EVP_EncodeBlock(bytes + TAG_LENGTH, (const unsigned char *)text, (int)length);
-    json_t *seal = json_string((const char *)bytes);
-    free(bytes);
+    struct buffer digits = {0};
+    buffer_add_text(&digits, tag);
+    base64_add(&digits, text, length);
+    json_t *seal = json_text(&digits);
+    buffer_free(&digits);
     return seal;
 }
 
 json_t *seal_open(const json_t *seal)
 {
-    const char *text = json_string_value(seal);
+    const char *digits = json_string_value(seal);
     const size_t length = json_string_length(seal);
-    if (!text || length > INT_MAX || strncmp(text, tag, TAG_LENGTH) != 0)
+    if (!digits || length % 4 != 0 || strncmp(digits, tag, TAG_LENGTH) != 0) /* ours are padded */
         return NULL;
-    unsigned char *bytes = xmalloc(length);
-    int n_bytes = EVP_DecodeBlock(bytes, (const unsigned char *)text + TAG_LENGTH, (int)length - TAG_LENGTH);
-    n_bytes -= (text[length - 1] == '=') + (text[length - 2] == '='); /* OpenSSL counts the padding */
-    json_t *opened = n_bytes >= 0 ? json_stringn((const char *)bytes, (size_t)n_bytes) : NULL;
-    free(bytes);
+    struct buffer text = {0};
+    struct error ignored;
+    const bool ok = base64_decode(&text, digits + TAG_LENGTH, length - TAG_LENGTH, &ignored);
+    json_t *opened = ok ? json_text(&text) : NULL;
+    buffer_free(&text);
     return opened;
 }

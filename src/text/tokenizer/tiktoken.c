@@ -35,7 +35,8 @@ static int base64_digit(char c)
     return c == '/' ? 63 : -1;
 }
 
-/* Overwrites `bytes`, and returns the end of the base64 text. */
+/* Overwrites `bytes`, and returns the end of the base64 text. base64_decode is made for long texts: here it
+ * would add a fifth to the work of opening the tokenizer. */
 static const char *take_base64(const char *text, struct buffer *bytes)
 {
     buffer_truncate(bytes, 0);
