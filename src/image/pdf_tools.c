@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/alloc.h"
-
 static const double TIMEOUT_S = 60;
 
 static bool mentions(const struct child_end *end, const char *words)

@@ -85,12 +85,18 @@ void exchange_refuse(struct exchange *x, const struct fault *fault)
     write_fault(x, fault);
 }
 
+struct fault exchange_fault(const struct exchange *x, const struct error *err, const json_t *body,
+                            enum wording wording)
+{
+    if (err->code == ERR_TOO_LONG && x->n_requests > 0)
+        return fault_full_context(wording, x->service, &x->requests[x->n_requests - 1]);
+    return fault_from_error(err, body);
+}
+
 void exchange_refuse_error(struct exchange *x, const struct error *err, const json_t *body,
                            enum wording wording)
 {
-    const struct fault fault = err->code == ERR_TOO_LONG && x->n_requests > 0
-                                   ? fault_full_context(wording, x->service, &x->requests[x->n_requests - 1])
-                                   : fault_from_error(err, body);
+    const struct fault fault = exchange_fault(x, err, body, wording);
     exchange_refuse(x, &fault);
 }
 

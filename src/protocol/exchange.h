@@ -25,7 +25,11 @@ void exchange_accept(struct exchange *x, bool streamed);
 /* Makes the error the whole reply, and drops the requests. For use in `open`. */
 void exchange_refuse(struct exchange *x, const struct fault *fault);
 
-/* The same, for an error in `body`, which may be NULL. ERR_TOO_LONG must be the last request's. */
+/* What an error in `body`, which may be NULL, is to a client. ERR_TOO_LONG must be the last request's. */
+struct fault exchange_fault(const struct exchange *x, const struct error *err, const json_t *body,
+                            enum wording wording);
+
+/* Refuses with that fault. */
 void exchange_refuse_error(struct exchange *x, const struct error *err, const json_t *body,
                            enum wording wording);
 

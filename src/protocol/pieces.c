@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "request/media/file_part.h"
-#include "request/request.h"
+#include "text/json_reader.h"
 
 struct origin origin_of(const struct json_fields *from, const char *key)
 {
@@ -78,6 +78,6 @@ json_t *chosen_function(json_t *name)
 json_t *arguments_as_object(const struct buffer *arguments)
 {
     struct error ignored;
-    json_t *object = chat_parse_request(buffer_text(arguments), arguments->length, "", &ignored);
+    json_t *object = json_parse_wide(buffer_text(arguments), arguments->length, "", &ignored);
     return object ? object : json_object();
 }

@@ -1,7 +1,6 @@
 #include "text/constraint.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/alloc.h"
 #include "text/chat/xtml.h"

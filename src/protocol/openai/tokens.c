@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/utf8.h"
-#include "protocol/wire.h"
 
 const char *token_bytes(const struct tokenizer *t, int32_t id, bool spelled, size_t *length)
 {

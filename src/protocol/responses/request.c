@@ -152,10 +152,8 @@ bool responses_read(struct exchange *x, const struct exchange_input *input, int 
     json_t *body = exchange_parse(input, &err);
     *options = (struct responses_options){.tools = json_object(), .echo = echo_request(body)};
     const bool ok = body && translate(x, body, n_tokens, options, &err);
-    if (!ok && err.code == ERR_TOO_LONG && x->n_requests > 0)
-        *fault = fault_full_context(WORDING_RESPONSES, x->service, x->requests);
-    else if (!ok)
-        *fault = fault_from_error(&err, body);
+    if (!ok)
+        *fault = exchange_fault(x, &err, body, WORDING_RESPONSES);
     if (!ok && strcmp(fault->param, "previous_response_id") == 0 && strstr(fault->message, "not found"))
         fault->code = "previous_response_not_found"; /* at which clients send the whole input again */
     json_decref(body);

@@ -16,6 +16,7 @@ struct tool_type {
     const char *description, *schema; /* if the tool does not bring its own */
 };
 
+/* The first two have the names that the client gives them; each of the others is named after its type. */
 enum { TOOL_FUNCTION, TOOL_CUSTOM, TOOL_SEARCH, TOOL_LOCAL_SHELL, TOOL_SHELL, TOOL_PATCH, N_TOOL_TYPES };
 extern const struct tool_type tool_types[N_TOOL_TYPES];
 

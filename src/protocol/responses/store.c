@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "request/request.h"
+#include "text/json_reader.h"
 
 static const char id_prefix[] = "resp_";
 
@@ -93,7 +93,7 @@ static json_t *find(const char *response_id, bool history, struct meter meter)
     pthread_mutex_unlock(&lock);
     struct error ignored;
     const bool is_allowed = text && meter_allows_json(meter, text, strlen(text), &ignored);
-    json_t *value = is_allowed ? chat_parse_request(text, strlen(text), "", &ignored) : NULL;
+    json_t *value = is_allowed ? json_parse_wide(text, strlen(text), "", &ignored) : NULL;
     free(text);
     return value;
 }

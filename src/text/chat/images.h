@@ -1,9 +1,8 @@
-/* The ids that a model expects around an image. With P for a placeholder:
+/* The ids that a model expects around an image. With P for a placeholder, and F for
+ * <fake_token_around_image>:
  *
  *     Kimi       <|media_begin|>image 640x480<|media_content|>P<|media_end|>
- *     Idefics3   F<row_1_col_1>P F<row_1_col_2>P \n ... \n F<global-img>P F   (F is
- * <fake_token_around_image>)
- */
+ *     Idefics3   F<row_1_col_1>P F<row_1_col_2>P \n ... \n F<global-img>P F */
 #pragma once
 
 #include "text/chat.h"

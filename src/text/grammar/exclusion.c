@@ -1,7 +1,6 @@
 /* A grammar cannot say "not", so `not` and `oneOf` are enforced by proof: we show that no value that we could
  * write for a variant obeys the excluded schema. The proofs are those that schemas lean on in practice:
  * another type, another constant, another range, a property that tells the branches apart. */
-#include "base/alloc.h"
 #include "text/grammar/compiler.h"
 
 enum { MAX_PROOF_DEPTH = 8 };

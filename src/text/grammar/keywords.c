@@ -14,8 +14,9 @@ enum {
     ARRAYS = 1 << VALUE_ARRAY,
     OBJECTS = 1 << VALUE_OBJECT
 };
+/* What a keyword's value must look like. The first three are those of const, type and enum alone. */
 enum shape {
-    SIMPLE,
+    ANY_VALUE,
     TYPES,
     LIST,
     SCHEMA,
@@ -56,7 +57,7 @@ static const struct keyword {
 } keywords[] = {
     {"type", TYPES, 0},
     {"enum", LIST, 0},
-    {"const", SIMPLE, 0},
+    {"const", ANY_VALUE, 0},
     {"nullable", FLAG, 0},
     {"$ref", TEXT, 0},
     {"allOf", SCHEMA_LIST, 0},

@@ -32,7 +32,7 @@ static bool loops_on_plain(const struct automaton *a, int state)
     return true;
 }
 
-bool string_rule_prepare(struct string_rule *r, int64_t *work_left)
+void string_rule_prepare(struct string_rule *r, int64_t *work_left)
 {
     const struct automaton *a = r->automaton;
     const size_t n = (size_t)a->n_states;
@@ -44,7 +44,7 @@ bool string_rule_prepare(struct string_rule *r, int64_t *work_left)
         r->loops[s] = loops_on_plain(a, s);
     r->n_rows = n == 1 && r->loops[0] ? 1 : MIN(r->min, NO_WAY) + 1;
     if ((*work_left -= pass_work * r->n_rows) < 0)
-        return false;
+        return;
     r->shortest = xcalloc(n * (size_t)r->n_rows, sizeof *r->shortest);
     for (size_t s = 0; s < n; s++)
         r->shortest[s] = a->accepts[s] ? 0 : NO_WAY;
@@ -59,7 +59,6 @@ bool string_rule_prepare(struct string_rule *r, int64_t *work_left)
     for (size_t row = 1; row < (size_t)r->n_rows; row++)
         for (size_t s = 0; s < n; s++)
             r->shortest[row * n + s] = shortest_after(a, r->shortest + (row - 1) * n, (int)s);
-    return *work_left >= 0;
 }
 
 void string_rule_free(struct string_rule *r)

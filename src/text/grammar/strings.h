@@ -27,8 +27,8 @@ struct string_rule {
     bool *loops; /* [state] stays as it is for every plain character */
 };
 
-/* False if `*work_left` runs out. Free the rule after either outcome. */
-bool string_rule_prepare(struct string_rule *r, int64_t *work_left);
+/* If `*work_left` becomes negative, the rule is fit only to be freed. */
+void string_rule_prepare(struct string_rule *r, int64_t *work_left);
 void string_rule_free(struct string_rule *r);
 
 /* The strings that a distinct one must differ from, by their hashes. NULL stands for none. */

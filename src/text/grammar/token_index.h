@@ -35,11 +35,6 @@ struct token_index {
     int32_t byte_ids[256]; /* a token that is just this byte, or -1 */
 };
 
-static inline bool mask_has(const uint64_t *mask, int32_t id)
-{
-    return mask[id / 64] >> id % 64 & 1;
-}
-
 bool token_index_is_end(const struct token_index *index, int32_t id);
 
 /* Overwrites `mask` with the tokens that may follow the matcher's position. */

@@ -3,7 +3,6 @@
 
 #include "base/alloc.h"
 #include "text/template/builtins.h"
-#include "text/template/operators.h"
 
 static struct value subject(const struct call *c)
 {

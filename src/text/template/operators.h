@@ -3,6 +3,7 @@
 
 #include "text/template/value.h"
 
+/* The order counts: each level of precedence is a run, and all from OP_EQUAL to OP_NOT_IN compare. */
 enum operation {
     OP_ADD,
     OP_SUBTRACT,

@@ -97,7 +97,7 @@ static bool starts_character(char byte)
     return ((uint8_t)byte & 0xC0) != 0x80;
 }
 
-size_t string_previous(struct value s, size_t offset)
+static size_t string_previous(struct value s, size_t offset)
 {
     do
         offset--;

@@ -116,7 +116,6 @@ void string_add_bytes(struct vm *vm, struct value *s, const char *bytes, size_t 
 void string_add_text(struct vm *vm, struct value *s, const char *text, bool foreign);
 
 int32_t string_next(struct value s, size_t *offset); /* reads a character, and moves past it */
-size_t string_previous(struct value s, size_t offset);
 size_t string_count(struct vm *vm, struct value s);
 
 /* A negative index counts from the end, and one beyond either end gives that end. */

@@ -14,7 +14,7 @@ struct marked_text marked_slice(struct marked_text whole, size_t start, size_t e
                                 end - start};
 }
 
-bool marked_has_foreign(struct marked_text marked)
+static bool marked_has_foreign(struct marked_text marked)
 {
     return marked.foreign && memchr(marked.foreign, 1, marked.length);
 }

@@ -20,7 +20,6 @@ struct marked_text {
 };
 
 struct marked_text marked_slice(struct marked_text whole, size_t start, size_t end);
-bool marked_has_foreign(struct marked_text marked);
 
 bool unicode_is_space(int32_t c); /* the White_Space property */
 bool unicode_is_word(int32_t c);  /* \w of Unicode's regular expressions */
