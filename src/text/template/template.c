@@ -72,6 +72,8 @@ bool template_render(const struct template *t, const json_t *trusted, const json
     if (!vm.failed) {
         buffer_add(&out->text, text.block->bytes, text.length);
         buffer_add(&out->foreign, text.block->marks, text.length);
+    } else if (err->code != ERR_NO_ROOM) { /* `map` and `select` make the compiler's checks only now */
+        err->code = ERR_INVALID;
     }
     vm_close(&vm);
     return !vm.failed;
