@@ -240,8 +240,9 @@ struct gist gist_of_body(const char *body, size_t length)
     uint64_t chain = 0, n_bytes = span_length(fields[TOOLS]);
     for (int i = SALT; i <= INSTRUCTIONS; i++)
         chain = extend(chain, hash_value(fields[i], 0, &n_bytes));
-    if (span_length(fields[MESSAGES]) || skim_kind(fields[INPUT]) == '[') {
-        add_messages(&d, fields[span_length(fields[MESSAGES]) ? MESSAGES : INPUT], chain, &n_bytes);
+    const struct span list = fields[skim_kind(fields[MESSAGES]) == '[' ? MESSAGES : INPUT];
+    if (skim_kind(list) == '[') {
+        add_messages(&d, list, chain, &n_bytes);
     } else if (skim_kind(fields[INPUT]) == '"') {
         add_lone_text(&d, fields[INPUT], chain, &n_bytes);
     } else {
