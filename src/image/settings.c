@@ -11,14 +11,15 @@ enum { MOST_PIXELS_A_SIDE = 1 << 14, PILLOW_LANCZOS = 1, PILLOW_BICUBIC = 3 };
 /* One number, or one for each channel. */
 static void read_channels(const struct json_fields *f, const char *key, double least, double out[3])
 {
+    const double most = 1e6; /* so that every level is a finite float */
     const json_t *value = json_member(f->object, key);
     for (size_t c = 0; c < 3; c++) {
         const json_t *item = json_array_size(value) == 3 ? json_array_get(value, c) : value;
         out[c] = 0.5;
-        if (json_is_number(item) && json_number_value(item) >= least)
+        if (json_is_number(item) && json_number_value(item) >= least && json_number_value(item) <= most)
             out[c] = json_number_value(item);
         else if (item)
-            json_field_fail(f, key, "must be three numbers of at least %g", least);
+            json_field_fail(f, key, "must be three numbers from %g to %g", least, most);
     }
 }
 
