@@ -25,6 +25,9 @@ static bool misses_by_property(struct schema_compiler *c, const struct variant *
         return json_is_false(json_member(schema, "additionalProperties")) &&
                !json_member(schema, "patternProperties");
     struct schemas set = schemas_of_property(c, &v->of->parts, name);
+    json_t *member = json_object_get(v->constant, name); /* its type may be one that no keyword hints at */
+    if (member)
+        schemas_add(&set, compiler_keep(c, json_pack("{s:O}", "const", member)));
     c->proof_depth++;
     struct variants ours = variants_of(c, &set);
     c->proof_depth--;

@@ -192,9 +192,10 @@ bool number_range_holds(const struct number_range *r, const json_t *number)
 
 bool number_range_ends(const struct number_range *r, int64_t *first, int64_t *last, int64_t *step)
 {
-    *first = (int64_t)(MAX(round_up(r->min, r->step), -FRACTIONS_END) / ONE);
+    const decimal beyond = 3 * FRACTIONS_END; /* a step of this leaves the range from any place in it */
+    *first = (int64_t)(MIN(round_up(MAX(r->min, -FRACTIONS_END), r->step), beyond) / ONE);
     *last = (int64_t)(MIN(r->max, FRACTIONS_END) / ONE) - (r->max < 0 && r->max % ONE != 0);
-    *step = (int64_t)(MIN(r->step, FRACTIONS_END) / ONE);
+    *step = (int64_t)(MIN(r->step, beyond) / ONE);
     return r->divisor == 0 && r->min < FRACTIONS_END && r->max > -FRACTIONS_END;
 }
 

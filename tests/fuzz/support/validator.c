@@ -65,9 +65,17 @@ static bool is_excluded(const json_t *schema, const char *exclusive, const char 
     return json_is_real(bound) && json_real_value(bound) == number;
 }
 
+static enum verdict judge_multiple(const json_t *schema, double number)
+{
+    const double divisor = json_real_value(json_member(schema, "multipleOf"));
+    if (divisor >= 1 && divisor < 0x1p53 && divisor == floor(divisor))
+        return holds(fmod(number, divisor) == 0);
+    return unless_present(schema, "multipleOf");
+}
+
 static enum verdict judge_number(const json_t *schema, double number)
 {
-    return both(unless_present(schema, "multipleOf"),
+    return both(judge_multiple(schema, number),
                 holds(is_between(schema, "minimum", "maximum", number) &&
                       is_between(schema, "exclusiveMinimum", "exclusiveMaximum", number) &&
                       !is_excluded(schema, "exclusiveMinimum", "minimum", number) &&

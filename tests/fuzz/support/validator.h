@@ -3,7 +3,8 @@
 
 #include <jansson.h>
 
-/* In this order, "and" is the least and "or" the greatest. Patterns, formats and multiples are undecided. */
+/* In this order, "and" is the least and "or" the greatest. Patterns, formats and multiples of
+ * fractions are undecided. */
 enum verdict { INVALID, UNDECIDED, VALID };
 
 enum verdict validate(const json_t *schema, const json_t *value);
