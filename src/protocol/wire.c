@@ -13,7 +13,7 @@
 
 void wire_add_json(struct buffer *out, json_t *value)
 {
-    json_add_value(out, value, JSON_STYLE_COMPACT);
+    json_add_value(out, value, JSON_STYLE_PORTABLE);
     json_decref(value);
 }
 

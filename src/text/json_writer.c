@@ -67,11 +67,16 @@ static void add_object(struct buffer *out, const json_t *object, enum json_style
     free(keys);
 }
 
+static const char *portable_spelling(const char *wide)
+{
+    return strcmp(wide, "Infinity") == 0 ? "1e999" : strcmp(wide, "-Infinity") == 0 ? "-1e999" : wide;
+}
+
 void json_add_value(struct buffer *out, const json_t *value, enum json_style style)
 {
     const char *wide = json_wide_number(value);
     if (wide)
-        buffer_add_text(out, wide);
+        buffer_add_text(out, style == JSON_STYLE_PORTABLE ? portable_spelling(wide) : wide);
     else if (json_is_object(value))
         add_object(out, value, style);
     else if (json_is_array(value))

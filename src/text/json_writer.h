@@ -8,6 +8,7 @@ enum json_style {
     JSON_STYLE_SPACED,         /* {"b": 1, "a": [2, 3]} */
     JSON_STYLE_COMPACT,        /* {"b":1,"a":[2,3]} */
     JSON_STYLE_SORTED_COMPACT, /* {"a":[2,3],"b":1} */
+    JSON_STYLE_PORTABLE,       /* compact, but with 1e999 for Python's Infinity, which is not JSON */
 };
 
 /* `value` may hold the wide numbers of text/json_reader.h. */

@@ -126,7 +126,10 @@ static struct exchange *open_response(const struct exchange_input *input)
     struct fault fault;
     if (responses_read(&r->base, input, NULL, &r->options, &fault)) {
         r->base.kept_bytes = r->options.history.length + wire_tree_bytes(r->options.echo);
-        r->base.echo_length = json_dumpb(r->options.echo, NULL, 0, JSON_COMPACT);
+        struct buffer echo = {0}; /* Jansson cannot measure one that holds a wide number */
+        wire_add_json(&echo, json_share(r->options.echo));
+        r->base.echo_length = echo.length;
+        buffer_free(&echo);
         exchange_accept(&r->base, r->options.streamed);
         begin_stream(r);
     } else {

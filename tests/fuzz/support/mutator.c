@@ -104,7 +104,8 @@ static json_t *mutated_string(const char *text, size_t length)
 
 static json_t *any_number(struct random *r)
 {
-    static const double reals[] = {0.5, -0.0, 0.1, 1e-9, 2.5, 4.0, 1e15, 1e19, 1e39, 1e308, -1e308, 5e-324};
+    static const double reals[] = {0.5,  -0.0, 0.1,   1e-9,   2.5,    4.0,  1e15,
+                                   1e19, 1e39, 1e308, -1e308, 5e-324, 2e301};
     const int kind = random_below(r, 8);
     if (kind == 0)
         return json_real(reals[random_below(r, COUNT_OF(reals))]);
@@ -198,6 +199,9 @@ static json_t *box_of(const struct section *s)
 static void unbox(struct section *s, const json_t *box)
 {
     char *text = json_dumps(json_array_get(box, 0), JSON_COMPACT | JSON_ENCODE_ANY);
+    char *exponent = text ? strstr(text, "e301") : NULL;
+    if (exponent) /* which makes one of any_number's too wide for Jansson, but not for our reader */
+        exponent[1] = '4';
     if (text)
         section_set(s, text, strlen(text));
     free(text);
