@@ -6,6 +6,7 @@ import { counted, duration, figure } from "./format.js";
 import { Markdown } from "./markdown.js";
 
 const MAX_SPOKEN = 2000; // characters
+const LEAST_TIMED_SECONDS = 0.1; // a reply that came in one burst shows the network's speed, not the model's
 
 /** @typedef {{ content: string, reasoning: string, summary: string }} Saved */
 
@@ -87,10 +88,10 @@ export class Reply {
   #costs() {
     if (!this.#usage) return [];
     const { completion_tokens: written, prompt_tokens: read, prompt_tokens_details: details } = this.#usage;
-    const rate = (written - 1) / (this.#lastSeconds - this.#firstSeconds);
+    const seconds = this.#lastSeconds - this.#firstSeconds;
     return [
       counted(written, "token"),
-      rate > 0 && rate < Infinity ? `${figure(rate)} tokens/s` : "",
+      written > 1 && seconds >= LEAST_TIMED_SECONDS ? `${figure((written - 1) / seconds)} tokens/s` : "",
       this.begun ? `first in ${duration(this.#firstSeconds)}` : "",
       `${counted(read, "prompt token")}, ${(details?.cached_tokens ?? 0).toLocaleString("en")} cached`,
     ];

@@ -27,6 +27,7 @@ def test_a_reply_streams_with_its_reasoning_folded(tab, model):
     expect(tab.page.get_by_text("Hmm.")).to_be_hidden()
     thought.set()
     expect(tab.text).to_have_text("Hello")
+    tab.page.wait_for_timeout(100)  # a shorter reply is not timed
     rest.set()
     expect(tab.summary).to_have_text(
         re.compile(
@@ -44,6 +45,12 @@ def test_a_reply_streams_with_its_reasoning_folded(tab, model):
         "content": "Hello 世界",
         "reasoning_content": "Hmm.",
     }
+
+
+def test_a_reply_that_comes_in_one_burst_shows_no_speed(tab, model):
+    model.answer(b"".join(delta(content="a") for _ in range(7)), finish("stop"))
+    tab.ask("hi")
+    expect(tab.summary).to_contain_text("7 tokens · first in")
 
 
 def test_a_long_prompt_shows_its_progress_until_the_reply_begins(tab, model):
