@@ -90,8 +90,8 @@ bool arguments_parse(const struct command *command, int argc, char **argv, struc
         }
     }
     if (n_operands < command->min_operands)
-        return error_set(err, ERR_USAGE, "an argument is missing: cairn %s %s", command->name,
-                         command->operands);
+        return error_set(err, ERR_USAGE, "an argument is missing: cairn %s %s%s", command->name,
+                         command->operands, strstr(command->operands, "MODEL") ? "; " MODEL_HINT : "");
     return true;
 }
 

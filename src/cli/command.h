@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/json.h"
 
+#define MODEL_HINT "MODEL is a folder, or a hub name such as HuggingFaceTB/SmolLM2-135M-Instruct"
+
 struct flag {
     const char *name;  /* without its dashes; NULL ends a table */
     const char *value; /* what the value is called in the help; NULL for a switch */

@@ -164,6 +164,7 @@ def test_the_published_model_is_too_large(cairn, shared_data, tmp_path):
         ("doctor M", 2, "takes no arguments"),
         ("doctor --json=1", 2, "--json takes no value"),
         ("run", 2, "MODEL"),
+        ("serve", 2, "a hub name such as HuggingFaceTB/SmolLM2-135M-Instruct"),
         ("run M", 2, "the prompt is empty"),
         ("run M two words", 2, "in quotes"),
         ("run M hi --max-tokns 3", 2, "did you mean --max-tokens"),
