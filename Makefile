@@ -4,6 +4,7 @@
 #   make run         serve MODEL (a folder or a hub name) on PORT; given PROMPT, print one answer
 #   make install     the program, libcairn and the manual, under DESTDIR and PREFIX; `make uninstall` removes them
 #   make deb         a Debian package, in build/packages
+#   make archive     a tar there that runs on other systems, and older ones; ARCH=aarch64 cross-builds it
 #   make test-packages  all of those, made from a clone and used outside it
 #   make test        unit tests, end-to-end tests, and the Arm kernels under qemu
 #   make lint        formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
@@ -44,7 +45,7 @@ PYTEST = build/venv/bin/python -m pytest --numprocesses $(TEST_JOBS) --dist load
 LONG_BENCHMARKS = depth million streaming real_geometry
 
 .PHONY: all run test lint format fuzz bench bench-long bench-gateway bench-tools clean
-.PHONY: install uninstall deb test-packages
+.PHONY: install uninstall deb archive test-packages
 .NOTPARALLEL:
 
 all:
@@ -69,6 +70,20 @@ uninstall:
 deb: all
 	@scripts/install-packages deb
 	@packaging/deb/build
+
+ifeq ($(filter-out $(shell uname -m),$(ARCH)),)
+archive: all
+	@scripts/install-packages python
+	@"$$(scripts/find-python)" packaging/archive/pack.py build
+else ifeq ($(ARCH),aarch64)
+archive:
+	@scripts/install-packages compiler cross python
+	@scripts/build-arm $(OPTIONS)
+	@"$$(scripts/find-python)" packaging/archive/pack.py build/arm --root build/arm-sysroot
+else
+archive:
+	$(error ARCH is "$(ARCH)"; it must be aarch64, or this machine's own)
+endif
 
 test-packages: all
 	@scripts/install-packages download python test deb git

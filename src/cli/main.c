@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -26,7 +27,7 @@ static void print_overview(FILE *to)
           to);
     for (size_t i = 0; commands[i]; i++)
         fprintf(to, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nMODEL is a folder, or a hub name such as HuggingFaceTB/SmolLM2-135M-Instruct.\n"
+    fputs("\n" MODEL_HINT ".\n"
           "`cairn COMMAND --help` lists a command's flags; `cairn --version` prints the version.\n",
           to);
 }
@@ -116,6 +117,7 @@ static bool dispatch(int argc, char **argv, struct error *err)
 
 int main(int argc, char **argv)
 {
+    prctl(PR_SET_NAME, program_invocation_short_name); /* from the archive, it would have the loader's */
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

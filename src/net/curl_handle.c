@@ -1,16 +1,42 @@
 #include "net/curl_handle.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/environment.h"
+
+static bool lacks_own_bundle;
+static const char *host_bundle; /* in its place; NULL if there is none */
+
+/* libcurl knows one path, that of the system it was built for. The archive carries it to others. */
+static void find_host_bundle(void)
+{
+#if CURL_AT_LEAST_VERSION(7, 84, 0)
+    static const char *const usual[] = {
+        "/etc/ssl/certs/ca-certificates.crt", /* Debian */
+        "/etc/pki/tls/certs/ca-bundle.crt",   /* openEuler, Red Hat */
+        "/etc/ssl/ca-bundle.pem",             /* SUSE */
+        "/etc/ssl/cert.pem",
+    };
+    CURL *curl = curl_easy_init();
+    char *own = NULL;
+    curl_easy_getinfo(curl, CURLINFO_CAINFO, &own);
+    lacks_own_bundle = own && access(own, R_OK) != 0;
+    curl_easy_cleanup(curl);
+    for (size_t i = 0; lacks_own_bundle && !host_bundle && i < COUNT_OF(usual); i++)
+        if (access(usual[i], R_OK) == 0)
+            host_bundle = usual[i];
+#endif
+}
 
 /* The library leaves these variables to its callers. */
 static void set_authorities(CURL *curl)
 {
     const char *bundle = environment_or(
-        "SSL_CERT_FILE", environment_or("REQUESTS_CA_BUNDLE", environment_or("CURL_CA_BUNDLE", NULL)));
+        "SSL_CERT_FILE", environment_or("REQUESTS_CA_BUNDLE", environment_or("CURL_CA_BUNDLE", host_bundle)));
     const char *folder = environment_or("SSL_CERT_DIR", NULL);
-    if (bundle) {
+    if (bundle || lacks_own_bundle) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
         curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, bundle);
     }
@@ -23,6 +49,7 @@ static void set_authorities(CURL *curl)
 static void start_library(void)
 {
     curl_global_init(CURL_GLOBAL_DEFAULT);
+    find_host_bundle();
 }
 
 void curl_start_library(void)

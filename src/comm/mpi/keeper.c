@@ -275,6 +275,9 @@ bool keeper_run_if_asked(void)
     if (syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) != 0) /* before Linux 5.9 */
         for (long fd = sysconf(_SC_OPEN_MAX); --fd > STDERR_FILENO;)
             close((int)fd);
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL); /* again: the shell of the archive's launcher may have cleared it */
     prctl(PR_SET_NAME, "cairn-keeper");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     const pid_t mpirun = start_mpirun(n_ranks, folder);

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -60,7 +61,9 @@ char *mpirun_find(struct error *err)
 
 char *own_program(struct error *err)
 {
-    char *path = realpath("/proc/self/exe", NULL);
+    /* The archive's launcher runs the loader as the program, and gives its own path as our name. */
+    const bool is_launched = getauxval(AT_BASE) == 0;
+    char *path = realpath(is_launched ? program_invocation_name : "/proc/self/exe", NULL);
     if (!path)
         error_set(err, ERR_IO, "cannot start ranks: this program's file has been replaced; start it again");
     return path;

@@ -1,5 +1,6 @@
 """What `make test-packages` tests is made once, from a clone that is then deleted."""
 
+import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,8 +32,11 @@ def made(tmp_path_factory):
     clone = clone_working_tree(folder)
     made = SimpleNamespace(prefix=folder / "my préfix", stage=folder / "a $stage's")
     make("install", f"PREFIX={made.prefix}/", "MPI=ON", cwd=clone)
+    if os.geteuid() == 0:  # as if a user had built it, and then used sudo
+        shutil.chown(clone / "build", "nobody")
     make("install", f"DESTDIR={made.stage}", "PREFIX=/opt/cairn", cwd=clone, umask="077")
-    for target in ("deb",):
+    made.owners_of_build = {path.lstat().st_uid for path in [clone / "build", *clone.glob("build/**/*")]}
+    for target in ("deb", "archive"):
         setattr(made, target, Path(shutil.move(make(target, cwd=clone).stdout.strip(), folder)))
     assert Program("git")("status", "--porcelain", cwd=clone).stdout == ""
     shutil.rmtree(clone)

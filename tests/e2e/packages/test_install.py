@@ -57,6 +57,10 @@ def test_nothing_of_the_tests_or_the_build_is_installed(made):
     assert [path for path in top.rglob("*") if not path.stat().st_mode & 0o004] == []
 
 
+def test_the_build_stays_its_owners(made):
+    assert len(made.owners_of_build) == 1
+
+
 def test_staged_files_name_the_prefix_and_not_the_stage(made):
     lib = made.stage / "opt/cairn/lib"
     assert (lib / "pkgconfig/cairn.pc").read_text().startswith("prefix=/opt/cairn\n")
