@@ -129,6 +129,6 @@ void access_add_headers(const struct access *a, struct http_call *call)
     const char *wanted = http_call_header(call, "Access-Control-Request-Headers");
     if (wanted)
         http_call_add_header(call, "Access-Control-Allow-Headers", wanted);
-    http_call_add_header(call, "Access-Control-Allow-Methods", "GET, HEAD, POST");
+    http_call_add_header(call, "Access-Control-Allow-Methods", "GET, HEAD, POST, DELETE");
     http_call_add_header(call, "Access-Control-Max-Age", "600");
 }

@@ -151,6 +151,12 @@ def test_a_listed_origin_gets_leave_and_can_read_errors(guarded):
     guarded.post(TEXT, SHORT, 403, {"Origin": f"{FRIEND}0"})
 
 
+def test_a_listed_origin_gets_leave_to_delete_a_response(guarded):
+    asks = {"Origin": FRIEND, "Access-Control-Request-Method": "DELETE"}
+    leave = guarded.request("OPTIONS", "/v1/responses/resp_1", None, 204, NO_KEY | asks)
+    assert "DELETE" in leave.headers["Access-Control-Allow-Methods"].split(", ")
+
+
 def test_a_name_that_was_pointed_at_loopback_is_refused(cairn, tiny_k31, guarded):
     with Server(cairn, tiny_k31, "--allow-host", "proxy.example,box") as s:
         for host in ("other.example:80", "localhost.other.example", "127.0.0.1.other.example", "boxes"):
