@@ -55,6 +55,16 @@ void config_refuse_unknown(const struct json_fields *f, const char *const *keys)
     refuse_unlisted(f, (const char *const *const[]){keys, NULL});
 }
 
+const char *config_read_version(const struct json_fields *f, const char *key)
+{
+    const char *name = json_field_string(f, key, NULL);
+    struct error err;
+    if (!name || version_check_name(name, &err))
+        return name;
+    json_field_fail(f, key, "is faulty: %s", err.message);
+    return NULL;
+}
+
 static void check_own(const struct json_fields *f)
 {
     const char *const *lists[MAX_PARTS + 3] = {OWN_KEYS, START_KEYS};

@@ -70,17 +70,14 @@ struct replica_spec discovery_read_worker(const struct json_fields *f, enum repl
     const char *key = is_name ? "dns" : "url";
     const int pool = json_field_choice(f, json_member(f->object, "role") ? "role" : "pool", -1, pool_names);
     const struct replica_spec spec = {.url = json_field_string(f, key, ""),
-                                      .version = json_field_string(f, "version", NULL),
+                                      .version = config_read_version(f, "version"),
                                       .pool = (enum pool_kind)MAX(pool, 0),
                                       .has_pool = pool >= 0,
                                       .source = is_name ? SOURCE_DNS : source};
-    struct error err;
     if (is_name && json_member(f->object, "url"))
         json_field_fail(f, "dns", "takes the place of \"url\"; give only one of them");
     if (json_field_require(f, key))
         check_url(f, key, spec.url);
-    if (spec.version && !version_check_name(spec.version, &err))
-        json_field_fail(f, "version", "is faulty: %s", err.message);
     return spec;
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/checksum.h"
-#include "base/utf8.h"
+#include "gateway/reason.h"
 #include "net/url.h"
 
 const char *const pool_names[] = {"plain", "prefill", "decode", NULL};
@@ -144,8 +144,7 @@ void fleet_set_state(struct fleet *f, struct replica *r, enum replica_state stat
                      double now_s)
 {
     if (reason != r->reason)
-        snprintf(r->reason, sizeof r->reason, "%s", reason ? reason : "");
-    r->reason[utf8_valid_length(r->reason, strlen(r->reason))] = 0;
+        reason_format(r->reason, sizeof r->reason, "%s", reason ? reason : "");
     if (r->state == state)
         return;
     r->state = state;

@@ -80,3 +80,5 @@ void *gateway_part_self(struct gateway *g, const struct gateway_part *part);
 
 /* Fails, with the nearest name, for a member of the object that is not among `keys`, which end in NULL. */
 void config_refuse_unknown(const struct json_fields *f, const char *const *keys);
+/* A version's name; NULL if the field is absent, or if it is faulty, which fails. */
+const char *config_read_version(const struct json_fields *f, const char *key);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/utf8.h"
+#include "gateway/reason.h"
 
 const char *const rollout_state_names[] = {"idle",     "preparing",    "verifying",   "judging", "promoting",
                                            "promoted", "rolling_back", "rolled_back", NULL};
@@ -53,8 +53,7 @@ double course_planned_share(const struct course *c)
 
 void course_set_reason(struct course *c, const char *reason)
 {
-    snprintf(c->reason, sizeof c->reason, "%s", reason);
-    c->reason[utf8_valid_length(c->reason, strlen(c->reason))] = '\0';
+    reason_format(c->reason, sizeof c->reason, "%s", reason);
 }
 
 /* Frees the reason, and returns true. */

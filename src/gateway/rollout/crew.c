@@ -4,14 +4,13 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/utf8.h"
+#include "gateway/reason.h"
 #include "gateway/rollout/replacement.h"
 
 /* Once it has won or lost, a rollout tries so often to start the winner's replicas. */
 enum { MOST_FAILED_STARTS = 3 };
 
-#define SAY(text, ...) \
-    (snprintf(text, sizeof(text), __VA_ARGS__), (text)[utf8_valid_length(text, strlen(text))] = '\0', text)
+#define SAY(text, ...) reason_format(text, sizeof(text), __VA_ARGS__)
 
 static bool belongs(const struct replica *r, const char *version, enum pool_kind pool)
 {

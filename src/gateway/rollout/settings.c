@@ -102,12 +102,9 @@ void rollout_settings_read(struct rollout_settings *s, const struct json_fields 
 
 void version_field(const struct json_fields *f, const char *key, char version[VERSION_BYTES])
 {
-    const char *name = json_field_string(f, key, NULL);
-    struct error err;
-    if (name && version_check_name(name, &err))
+    const char *name = config_read_version(f, key);
+    if (name)
         snprintf(version, VERSION_BYTES, "%s", name);
-    else if (name)
-        json_field_fail(f, key, "is faulty: %s", err.message);
 }
 
 json_t *rollout_settings_json(const struct rollout_settings *s)

@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/path.h"
-#include "base/utf8.h"
+#include "gateway/reason.h"
 #include "net/url.h"
 
 #define LONGEST_PAUSE_S 10.0 /* between two runs of `locate` */
@@ -74,10 +74,8 @@ static void move(struct launcher *l, struct launch_record *r, enum launch_state 
 {
     r->shown.state = state;
     r->since_s = r->healthy_s = clock_seconds();
-    if (reason) {
-        snprintf(r->reason, sizeof r->reason, "%s", reason);
-        r->reason[utf8_valid_length(r->reason, strlen(r->reason))] = '\0';
-    }
+    if (reason)
+        reason_format(r->reason, sizeof r->reason, "%s", reason);
     l->is_unsaved = true;
     announce(l, r, deed, r->reason);
 }

@@ -278,10 +278,7 @@ void recipes_check(const struct json_fields *section)
         const struct json_fields f = json_field_item(section, "overrides", i);
         config_refuse_unknown(&f, (const char *const[]){SETTINGS, "pool", "version", NULL});
         json_field_choice(&f, "pool", 0, pool_names);
-        const char *version = json_field_string(&f, "version", NULL);
-        struct error err;
-        if (version && !version_check_name(version, &err))
-            json_field_fail(&f, "version", "is faulty: %s", err.message);
+        config_read_version(&f, "version");
         check_layer(&f);
     }
     /* The last round is for a version that no override names. */

@@ -32,10 +32,7 @@ struct scaling_settings scaling_settings_read(const struct json_fields *root)
                              pools = json_field_object(&all, "pools");
     config_refuse_unknown(&all, (const char *const[]){RULES, "version", "pools", NULL});
     config_refuse_unknown(&pools, pool_names);
-    struct scaling_settings s = {.version = json_field_string(&all, "version", NULL)};
-    struct error err;
-    if (s.version && !version_check_name(s.version, &err))
-        json_field_fail(&all, "version", "is faulty: %s", err.message);
+    struct scaling_settings s = {.version = config_read_version(&all, "version")};
 
     for (int pool = 0; pool < N_POOLS; pool++) {
         const struct json_fields own = json_field_object(&pools, pool_names[pool]);
