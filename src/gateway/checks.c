@@ -127,9 +127,6 @@ static void judge(struct check *k, struct replica *r, double now_s)
     if (u->status / 100 == 2) {
         const struct replica_report report = read_report(&c->shared.fleet, r, body);
         health_pass(&c->shared.fleet, r, &report, now_s);
-        for (size_t i = 0; i < c->n_parts; i++)
-            if (gateway_parts[i]->on_report)
-                gateway_parts[i]->on_report(c->selves[i], r);
     } else if (u->status / 100 == 4 && ends_in_v1(r->url)) {
         health_fail(&c->shared.fleet, r, "it has no /ready or /health there; give its URL without /v1",
                     now_s);

@@ -57,9 +57,8 @@ struct gateway_part {
     /* Every GATEWAY_TICK_S or so, also while stopping. This and admin routes may change the fleet. */
     void (*tick)(void *self, double now_s);
 
-    /* These only watch. A report comes with each health check that passes, even if it is not `is_known`. */
+    /* It only watches. */
     void (*on_outcome)(void *self, const struct request_outcome *outcome);
-    void (*on_report)(void *self, const struct replica *r);
 
     /* Asked after SIGTERM, once the requests have ended: the gateway goes on ticking while this is true,
      * until a second signal. */

@@ -39,7 +39,7 @@ bool address_is_loopback(const struct address *a)
     return IN6_IS_ADDR_LOOPBACK(v6) || (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-int address_port(const struct address *a)
+static int port_of(const struct address *a)
 {
     return ntohs(a->socket.ss_family == AF_INET ? ((const struct sockaddr_in *)&a->socket)->sin_port
                                                 : ((const struct sockaddr_in6 *)&a->socket)->sin6_port);
@@ -51,7 +51,7 @@ struct address_text address_format(const struct address *a)
     getnameinfo((const struct sockaddr *)&a->socket, a->length, host, sizeof host, NULL, 0, NI_NUMERICHOST);
     struct address_text out;
     snprintf(out.text, sizeof out.text, a->socket.ss_family == AF_INET ? "%s:%d" : "[%s]:%d", host,
-             address_port(a));
+             port_of(a));
     return out;
 }
 

@@ -19,7 +19,6 @@ struct address_text {
 bool address_resolve(struct address *a, const char *host, int port, struct error *err);
 
 bool address_is_loopback(const struct address *a);
-int address_port(const struct address *a);
 struct address_text address_format(const struct address *a); /* "127.0.0.1:8080", "[::1]:8080" */
 
 /* Returns a listening socket that does not block, or -1. A port of 0 becomes the one that was chosen. */

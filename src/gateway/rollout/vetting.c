@@ -56,7 +56,7 @@ void vetting_advance(struct vetting *v, const struct gateway *g, const struct co
                                                      .recording = c->settings.recording,
                                                      .tolerance = c->settings.verify_tolerance};
         v->replica_id = r->id;
-        v->running = verification_start(&options, NULL);
+        v->running = verification_start(&options);
     }
     const bool has_passed = !r && !v->running && v->n_passed > 0;
     scene->verification = v->has_failed ? VERDICT_BAD : has_passed ? VERDICT_GOOD : VERDICT_UNSURE;

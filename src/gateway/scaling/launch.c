@@ -54,7 +54,7 @@ struct recipe launch_recipe(const struct launcher *l, const struct launch_record
     return recipe_for(l->section, r->shown.pool, r->version);
 }
 
-struct particulars launch_particulars(const struct launch_record *r)
+static struct particulars particulars_of(const struct launch_record *r)
 {
     return (struct particulars){r->shown.id, r->shown.pool, r->version, r->host,
                                 r->job,      r->url,        r->slot,    r->port};
@@ -121,7 +121,7 @@ static bool run(struct launcher *l, struct launch_record *r, const json_t *comma
                 struct error *err)
 {
     const bool is_start = p == &r->command;
-    const struct particulars values = launch_particulars(r);
+    const struct particulars values = particulars_of(r);
     char **arguments = recipe_fill_command(command, &values, err);
     if (!arguments)
         return error_prefix(err, "a command cannot be filled in");
@@ -183,7 +183,7 @@ static char *seek_url(struct launcher *l, struct launch_record *r, const struct 
     const bool is_back = has_returned(l, r);
     struct error err;
     if (recipe->url) {
-        const struct particulars values = launch_particulars(r);
+        const struct particulars values = particulars_of(r);
         return recipe_fill(recipe->url, &values, &err);
     }
     if (!recipe->locate)

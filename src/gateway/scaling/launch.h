@@ -56,7 +56,6 @@ void launch_free(struct launch_record *r);
 void launch_set_url(struct launch_record *r, const char *url);
 
 struct recipe launch_recipe(const struct launcher *l, const struct launch_record *r);
-struct particulars launch_particulars(const struct launch_record *r);
 
 /* Runs the start command, once the list has been stored with it. */
 bool launch_start(struct launcher *l, struct launch_record *r, const char *reason, struct error *err);

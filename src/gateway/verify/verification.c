@@ -11,12 +11,9 @@
 /* The loop and the thread each hold it, and the last to let go frees it. */
 struct verification {
     char *url, *api_key, *recording;
-    double tolerance, timeout_s;
+    double tolerance;
     atomic_bool cancelled;
     atomic_int n_holders;
-
-    pthread_mutex_t lock; /* of `done`, which the loop takes away when it lets go */
-    struct alarm *done;
 
     /* The thread writes the state last, and then leaves these alone. */
     _Atomic enum verification_state state;
@@ -36,7 +33,6 @@ static void let_go(struct verification *v)
 {
     if (atomic_fetch_sub(&v->n_holders, 1) > 1)
         return;
-    pthread_mutex_destroy(&v->lock);
     json_decref(v->report);
     free(v->url);
     free(v->api_key);
@@ -50,21 +46,14 @@ static void finish(struct verification *v)
         v->state = json_is_true(json_member(v->report, "ok")) ? VERIFICATION_PASSED : VERIFICATION_FAILED;
     else
         v->state = VERIFICATION_UNJUDGED;
-    pthread_mutex_lock(&v->lock);
-    if (v->done)
-        alarm_ring(v->done);
-    pthread_mutex_unlock(&v->lock);
 }
 
 static void *run(void *context)
 {
     struct verification *v = context;
     log_quieten_thread();
-    const struct subject_options options = {.url = v->url,
-                                            .api_key = v->api_key,
-                                            .timeout_s = v->timeout_s,
-                                            .is_direct = true,
-                                            .cancelled = &v->cancelled};
+    const struct subject_options options = {
+        .url = v->url, .api_key = v->api_key, .is_direct = true, .cancelled = &v->cancelled};
     json_t *recording = recording_read(v->recording, &v->error);
     struct subject *s = recording ? subject_open(&options, &v->error) : NULL;
     v->report = s ? judge_server(s, recording, v->tolerance, &v->error) : NULL;
@@ -75,17 +64,14 @@ static void *run(void *context)
     return NULL;
 }
 
-struct verification *verification_start(const struct verification_options *options, struct alarm *done)
+struct verification *verification_start(const struct verification_options *options)
 {
     struct verification *v = xcalloc(1, sizeof *v);
     v->url = xstrdup(options->url);
     v->api_key = options->api_key ? xstrdup(options->api_key) : NULL;
     v->recording = xstrdup(options->recording);
     v->tolerance = options->tolerance > 0 ? options->tolerance : -1;
-    v->timeout_s = options->timeout_s;
-    v->done = done;
     v->n_holders = 2;
-    pthread_mutex_init(&v->lock, NULL);
     pthread_t thread;
     const int fault = pthread_create(&thread, NULL, run, v);
     if (fault) {
@@ -108,18 +94,10 @@ const char *verification_reason(const struct verification *v)
     return v->report ? json_string_value(json_member(v->report, "summary")) : v->error.message;
 }
 
-json_t *verification_report(const struct verification *v)
-{
-    return v->report;
-}
-
 void verification_free(struct verification *v)
 {
     if (!v)
         return;
     v->cancelled = true;
-    pthread_mutex_lock(&v->lock);
-    v->done = NULL;
-    pthread_mutex_unlock(&v->lock);
     let_go(v);
 }

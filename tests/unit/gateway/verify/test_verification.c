@@ -1,4 +1,5 @@
 #include <arpa/inet.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,23 +13,20 @@ static const char RECORDING[] =
     "\"request\": {\"prompt\": [1, 2], \"echo\": true}, \"reply\": {\"positions\": [[1], [2, -1.0]]}}]}]}";
 
 struct scene {
-    struct io_loop *loop;
-    struct alarm *done;
     int listener;
     struct verification *verification;
 };
 
-static void stop(void *loop)
+static enum verification_state await_end(const struct scene *s)
 {
-    io_loop_stop(loop);
+    while (verification_state(s->verification) == VERIFICATION_RUNNING)
+        usleep(1000);
+    return verification_state(s->verification);
 }
 
 static struct scene begin(const char *recording)
 {
-    struct error err;
-    struct scene s = {.loop = io_loop_new(&err), .listener = socket(AF_INET, SOCK_STREAM, 0)};
-    assert_ok(s.loop, &err);
-    s.done = alarm_new(s.loop, stop, s.loop);
+    struct scene s = {.listener = socket(AF_INET, SOCK_STREAM, 0)};
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     socklen_t length = sizeof address;
     assert_int_equal(bind(s.listener, (struct sockaddr *)&address, length), 0);
@@ -37,8 +35,7 @@ static struct scene begin(const char *recording)
     char url[64];
     snprintf(url, sizeof url, "http://127.0.0.1:%d", ntohs(address.sin_port));
     char *path = scratch_file(".", "recording.json", recording, strlen(recording));
-    s.verification =
-        verification_start(&(struct verification_options){.url = url, .recording = path}, s.done);
+    s.verification = verification_start(&(struct verification_options){.url = url, .recording = path});
     free(path);
     return s;
 }
@@ -47,8 +44,6 @@ static void end(struct scene *s)
 {
     verification_free(s->verification);
     close(s->listener);
-    alarm_free(s->done);
-    io_loop_free(s->loop);
 }
 
 static void wait_for_hang_up(int connection)
@@ -80,14 +75,12 @@ static void check_verdict(double logprob, enum verification_state verdict, const
     answer(&s, "{}");
     assert_int_equal(verification_state(s.verification), VERIFICATION_RUNNING);
     answer(&s, body);
-    io_loop_run(s.loop);
-    assert_int_equal(verification_state(s.verification), verdict);
+    assert_int_equal(await_end(&s), verdict);
     assert_non_null(strstr(verification_reason(s.verification), reason));
-    assert_non_null(verification_report(s.verification));
     end(&s);
 }
 
-static void rings_with_its_verdict(void **state)
+static void ends_with_its_verdict(void **state)
 {
     (void)state;
     check_verdict(-1.01, VERIFICATION_PASSED, "1 of 1 probes passed");
@@ -98,8 +91,7 @@ static void has_no_verdict_by_a_damaged_recording(void **state)
 {
     (void)state;
     struct scene s = begin("{");
-    io_loop_run(s.loop);
-    assert_int_equal(verification_state(s.verification), VERIFICATION_UNJUDGED);
+    assert_int_equal(await_end(&s), VERIFICATION_UNJUDGED);
     assert_non_null(strstr(verification_reason(s.verification), "damaged"));
     struct error err;
     assert_fails(verification_check_recording("recording.json", &err), &err, "damaged");
@@ -121,9 +113,10 @@ static void hangs_up_when_it_is_freed(void **state)
 int main(void)
 {
     setenv("no_proxy", "*", 1);
+    signal(SIGPIPE, SIG_IGN); /* as the gateway's loop does */
     const struct CMUnitTest tests[] = {
         IN_SCRATCH_FOLDER(hangs_up_when_it_is_freed), /* first, so that its thread has ended by the exit */
-        IN_SCRATCH_FOLDER(rings_with_its_verdict),
+        IN_SCRATCH_FOLDER(ends_with_its_verdict),
         IN_SCRATCH_FOLDER(has_no_verdict_by_a_damaged_recording),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
