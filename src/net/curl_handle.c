@@ -68,3 +68,14 @@ CURL *curl_handle_new(char detail[CURL_ERROR_SIZE])
     set_authorities(curl);
     return curl;
 }
+
+CURL *curl_handle_new_direct(char detail[CURL_ERROR_SIZE])
+{
+    CURL *curl = curl_handle_new(detail);
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    return curl;
+}

@@ -112,16 +112,11 @@ struct http_link *http_link_new(double timeout_s)
 {
     struct http_link *l = xcalloc(1, sizeof *l);
     l->timeout_s = timeout_s;
-    CURL *curl = l->curl = curl_handle_new(l->detail);
+    CURL *curl = l->curl = curl_handle_new_direct(l->detail);
     l->multi = curl_multi_init();
     if (!curl || !l->multi)
         abort(); /* out of memory, as in xmalloc */
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)BUFFER_BYTES);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* an interruption does not wait for a name server */
-#endif
     curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_upload);
     curl_easy_setopt(curl, CURLOPT_READDATA, l);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);

@@ -33,42 +33,6 @@ struct call {
     bool is_paused, lacks_socket;
 };
 
-/* Headers. */
-
-void headers_add(struct buffer *list, const char *name, const char *value)
-{
-    buffer_add(list, name, strlen(name) + 1);
-    buffer_add(list, value, strlen(value) + 1);
-}
-
-bool headers_next(const struct buffer *list, size_t *at, const char **name, const char **value)
-{
-    if (*at >= list->length)
-        return false;
-    *name = list->data + *at;
-    *value = *name + strlen(*name) + 1;
-    *at = (size_t)(*value - list->data) + strlen(*value) + 1;
-    return true;
-}
-
-const char *headers_find(const struct buffer *list, const char *name)
-{
-    const char *other, *value;
-    for (size_t at = 0; headers_next(list, &at, &other, &value);)
-        if (strcasecmp(other, name) == 0)
-            return value;
-    return NULL;
-}
-
-bool headers_have_word(const struct buffer *list, const char *name, const char *word)
-{
-    const char *rest = headers_find(list, name);
-    for (size_t n; rest && (n = strcspn(rest += strspn(rest, ", \t"), ", \t")); rest += n)
-        if (n == strlen(word) && strncasecmp(rest, word, n) == 0)
-            return true;
-    return false;
-}
-
 /* What libcurl tells of a call. */
 
 static void tell(struct call *c)
@@ -302,21 +266,16 @@ struct upstream *upstream_open(struct upstreams *all, const struct upstream_requ
     *c = (struct call){.public.heard_s = clock_seconds(),
                        .all = all,
                        .alarm = alarm,
-                       .curl = curl_handle_new(NULL),
+                       .curl = curl_handle_new_direct(NULL),
                        .body_length = request->length};
     CURL *curl = c->curl;
     describe(c, request);
     curl_easy_setopt(curl, CURLOPT_PRIVATE, c);
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_MAXAGE_CONN, (long)UNUSED_S);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPIDLE, (long)KEEP_ALIVE_S);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPINTVL, (long)KEEP_ALIVE_S);
     curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)INBOX_BYTES);
-#if LIBCURL_VERSION_NUM >= 0x075700
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or closing a call would wait for its resolver */
-#endif
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, c);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);

@@ -5,7 +5,7 @@
  * checks certificates against the environment's authorities. It belongs to its loop's thread. */
 #pragma once
 
-#include "base/buffer.h"
+#include "net/headers.h"
 #include "net/loop.h"
 
 struct upstreams;
@@ -13,14 +13,6 @@ struct upstreams;
 /* Unused connections are closed while there are more than `max_connections` in all. */
 struct upstreams *upstreams_new(struct io_loop *loop, size_t max_connections);
 void upstreams_free(struct upstreams *all); /* after all its calls; takes NULL */
-
-/* A list of headers is a buffer of names and values in turn, each with its NUL. */
-void headers_add(struct buffer *list, const char *name, const char *value);
-bool headers_next(const struct buffer *list, size_t *at, const char **name, const char **value);
-const char *headers_find(const struct buffer *list, const char *name); /* in either case; or NULL */
-
-/* Whether a header with a list of words, such as Connection, has this one. */
-bool headers_have_word(const struct buffer *list, const char *name, const char *word);
 
 /* Only the body must last: until upstream_has_sent, or the call is closed. */
 struct upstream_request {
