@@ -7,9 +7,8 @@
 #include "net/loop.h"
 #include "server/handover/peers.h"
 
-enum {
-    PICKUP_BYTES = 384 << 10
-}; /* for each seat, besides parcels: buffers of libcurl and TLS, and a stack */
+/* For each seat, besides parcels: buffers of libcurl and TLS, and a stack. */
+enum { PICKUP_BYTES = 384 << 10 };
 
 struct pickups;
 
