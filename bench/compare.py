@@ -15,11 +15,10 @@ from pathlib import Path
 
 import report
 import results
-from harness import BENCH, FLAGS, Record, count, cpu_name, make_parser
+from harness import DOCS, FLAGS, Record, count, cpu_name, make_parser
 from measure import Run
 from rows import ROWS, Row, select
 
-DOCS = BENCH.parent / "docs"
 PAGE, PLOT = DOCS / "performance.md", DOCS / "speed.svg"
 
 

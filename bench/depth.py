@@ -15,10 +15,10 @@ from pathlib import Path
 
 import report
 from checkpoint_files import write_json
-from compare import DOCS, PAGE
+from compare import PAGE
 from depth_report import CACHE_TYPES, FAR, NEAR, PEER_DEPTH, PHASES, curves, markdown, medians, profiled
 from engines import Cairn, Job, Llama
-from harness import Record, count, cpu_name, in_turn, make_parser, model_folder
+from harness import DOCS, Record, count, cpu_name, in_turn, make_parser, model_folder
 from turns import take_turns
 
 VERSION = 1

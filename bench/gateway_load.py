@@ -8,13 +8,11 @@ import resource
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
-from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any
 
-from load_clients import HOST, TIMEOUT_S, peak_memory_bytes, server_process
+from load_clients import HOST, TIMEOUT_S, answered, peak_memory_bytes, server_process
 
 WORDS = ["the", "a", "of", "and", "to", "in", "river", "stone", "cloud", "maple", "copper", "window"]
 WORDS += ["garden", "winter", "letter", "market"]
@@ -29,15 +27,6 @@ class Tokens:
     prompt: int = 0
     computed: int = 0  # those of the prompts that came from no cache
     recomputed: int = 0  # of those, the ones that the conversation's last prompt had too
-
-
-def ask(port: int, body: dict[str, Any]) -> Any:
-    with closing(HTTPConnection(HOST, port, timeout=TIMEOUT_S)) as connection:
-        connection.request("POST", "/v1/chat/completions", json.dumps(body))
-        reply = connection.getresponse()
-        if reply.status != 200:
-            raise SystemExit(f"a turn got {reply.status}: {reply.read()!r}")
-        return json.load(reply)
 
 
 def many_turns(ports: list[int], n_conversations: int, n_turns: int, n_clients: int, salt: str) -> Tokens:
@@ -61,7 +50,8 @@ def many_turns(ports: list[int], n_conversations: int, n_turns: int, n_clients: 
             "temperature": 0,
             "cache_salt": salt,
         }
-        reply = ask(next(next_port), body)
+        with answered(next(next_port), "/v1/chat/completions", body) as response:
+            reply = json.load(response)
         histories[index].append(
             {"role": "assistant", "content": reply["choices"][0]["message"]["content"] or ""}
         )

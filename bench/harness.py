@@ -17,7 +17,7 @@ from accuracy import SMOLLM2
 from make_slice import write_slice
 
 BENCH = Path(__file__).resolve().parent
-BUILD = BENCH.parent / "build"
+BUILD, DOCS = BENCH.parent / "build", BENCH.parent / "docs"
 WEIGHTS = {"none": "as published", "q8": "q8"}
 
 Record = dict[str, Any]
@@ -110,6 +110,11 @@ class Line:
     found: str
     target: str
     holds: bool
+
+
+def verdict_table(lines: list[Line]) -> str:
+    body = [[line.subject, line.found, line.target, "yes" if line.holds else "**no**"] for line in lines]
+    return table([["", "Found", "Target", "Holds"], ["---", "---:", "---:", "---"], *body])
 
 
 def exit_unless_all_hold(lines: list[Line]) -> None:

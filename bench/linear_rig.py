@@ -7,13 +7,12 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from http.client import HTTPConnection
 from pathlib import Path
 
 from harness import Record
-from load_clients import HOST, TIMEOUT_S, server_process
+from load_clients import HOST, TIMEOUT_S, answered, server_process
 
 ADMIN_TOKEN = "linear"
 
@@ -51,22 +50,15 @@ class Listener:
     port: int
     pid: int
 
-    def fetch(self, path: str, text: str | None = None, headers: Record | None = None) -> bytes:
+    def fetch(self, path: str, body: Record | None = None, headers: Record | None = None) -> bytes:
         all_headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"} | (headers or {})
-        with closing(HTTPConnection(HOST, self.port, timeout=TIMEOUT_S)) as connection:
-            connection.request("GET" if text is None else "POST", path, text, all_headers)
-            reply = connection.getresponse()
-            content = reply.read()
-        if reply.status != 200:
-            raise SystemExit(f"{path} gave {reply.status}: {content[:500]!r}")
-        return content
+        with answered(self.port, path, body, all_headers) as response:
+            return response.read()
 
     def call(self, path: str, body: Record | None = None, headers: Record | None = None) -> Trial:
-        text = None if body is None else json.dumps(body)
-
         def trial() -> float:
             before = cpu_seconds(self.pid)
-            self.fetch(path, text, headers)
+            self.fetch(path, body, headers)
             return cpu_seconds(self.pid) - before
 
         return trial

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,28 @@ class Trial:
 def free_port() -> int:
     with socket.create_server((HOST, 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+@contextmanager
+def answered(
+    port: int,
+    path: str,
+    body: dict[str, Any] | None = None,
+    headers: dict[str, str] | None = None,
+    timeout_s: float | None = TIMEOUT_S,
+) -> Iterator[HTTPResponse]:
+    """Posts the body, or gets if there is none. Any status but 200 ends the benchmark."""
+    with closing(HTTPConnection(HOST, port, timeout=timeout_s)) as connection:
+        if body is None:
+            connection.request("GET", path, None, headers or {})
+        else:
+            connection.request(
+                "POST", path, json.dumps(body), {"Content-Type": "application/json"} | (headers or {})
+            )
+        with connection.getresponse() as response:
+            if response.status != 200:
+                raise SystemExit(f"{path} answered {response.status}: {response.read()[:2000]!r}")
+            yield response
 
 
 def is_ready(port: int, path: str) -> bool:
@@ -75,12 +97,7 @@ def peak_memory_bytes(pid: int) -> int:
 
 def stream(port: int, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yields the chunks of a completion as they come."""
-    body = json.dumps(request | {"stream": True})
-    with closing(HTTPConnection(HOST, port, timeout=TIMEOUT_S)) as connection:
-        connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
-        response = connection.getresponse()
-        if response.status != 200:
-            raise SystemExit(f"the server answered {response.status}: {response.read()!r}")
+    with answered(port, "/v1/completions", request | {"stream": True}) as response:
         for line in response:
             if not line.startswith(b"data: {"):
                 continue

@@ -17,14 +17,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from statistics import median, quantiles
 
 from harness import BENCH, BUILD, Record, count, cpu_name, figure, make_parser, run_json, table
-from load_clients import HOST, TIMEOUT_S, stream
+from load_clients import TIMEOUT_S, answered, stream
 from make_slice import write_slice
 
 QUESTIONS = ["What is this project for?", "Which of its files is the longest?", "And which the shortest?"]
@@ -47,17 +46,8 @@ class Served:
     port: int
     start_s: float
 
-    @contextmanager
-    def ask(self, path: str, body: Record | None = None) -> Iterator[HTTPResponse]:
-        with closing(HTTPConnection(HOST, self.port, timeout=TIMEOUT_S)) as connection:
-            connection.request("POST" if body else "GET", path, (body and json.dumps(body)) or None)
-            response = connection.getresponse()
-            if response.status != 200:
-                raise SystemExit(f"{path} answered {response.status}: {response.read()!r}")
-            yield response
-
     def metric(self, name: str) -> float:
-        with self.ask("/metrics") as response:
+        with answered(self.port, "/metrics") as response:
             return float(re.findall(f"^{name} (.*)", response.read().decode(), re.MULTILINE)[0])
 
     def memory(self, kind: str) -> int:
@@ -144,7 +134,7 @@ def first_message(server: Served, n_tokens: int) -> Record:
     for _ in range(20):
         document = (text * (length // len(text) + 1))[:length]
         message = {"role": "user", "content": f"{document}\n\n{QUESTIONS[0]}"}
-        with server.ask("/tokenize", {"messages": [message]}) as response:
+        with answered(server.port, "/tokenize", {"messages": [message]}) as response:
             n_got = json.load(response)["count"]
         if n_tokens < n_got <= n_tokens * 1.004 + TAIL_TOKENS:
             return message
@@ -167,7 +157,7 @@ def take_turn(server: Served, messages: list[Record]) -> Turn:
     usage: Record = {}
     first_token_s = 0.0
     began = shown = time.perf_counter()
-    with server.ask("/v1/chat/completions", chat_body(messages)) as response:
+    with answered(server.port, "/v1/chat/completions", chat_body(messages)) as response:
         accepted_s = time.perf_counter() - began
         for line in response:
             now = time.perf_counter()

@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 
 from harness import (
-    BENCH,
+    DOCS,
     Line,
     Record,
     count,
@@ -234,7 +234,7 @@ def main() -> None:
         results += measure_standin(options.cairn, model, folder)
     print(text := markdown(results, options))
     if options.docs:
-        replace_table(BENCH.parent / "docs/plan.md", "accuracy", text)
+        replace_table(DOCS / "plan.md", "accuracy", text)
     exit_unless_all_hold([line for result in results for line in judge(result)])
 
 

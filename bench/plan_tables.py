@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from checkpoint_files import write_json
-from harness import BENCH, Record, figure, make_parser, run_json, table
+from harness import DOCS, Record, figure, make_parser, run_json, table
 from make_slice import K31_PRO, K31_TOWER, k31_config
 from report import replace_table
 
-DOCS = BENCH.parent / "docs"
 GIB = 2**30
 CACHE_PARTS = ("state", "snapshots", "cache")
 

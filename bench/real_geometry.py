@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from checkpoint_files import Array, write_json
-from harness import Line, Record, count, cpu_name, exit_unless_all_hold, make_parser, table
+from harness import Line, Record, count, cpu_name, exit_unless_all_hold, make_parser, verdict_table
 from load_clients import peak_memory_bytes, server_process, stream
 from make_slice import K31_PRO, K31_TOWER
 from planted import Planted
@@ -112,16 +112,12 @@ def judge(found: Record) -> list[Line]:
 
 
 def markdown(found: Record) -> str:
-    body = [
-        [line.subject, line.found, line.target, "yes" if line.holds else "**no**"] for line in judge(found)
-    ]
     note = (
         "{cpu}, {threads} threads, `--memory {memory_gib}G --precision {precision}`. "
         "Loading took {load_s:.0f} s and the token {token_s:.0f} s. "
         "Holes are read without the disk, so real weights would take longer."
     )
-    heading = [["", "Found", "Target", "Holds"], ["---", "---:", "---:", "---"]]
-    return f"{table(heading + body)}\n\n{note.format_map(found)}"
+    return f"{verdict_table(judge(found))}\n\n{note.format_map(found)}"
 
 
 def measure(options: argparse.Namespace) -> Record:

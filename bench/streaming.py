@@ -13,11 +13,8 @@ import random
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from checkpoint_files import write_json
 from harness import (
@@ -31,9 +28,9 @@ from harness import (
     model_folder,
     run,
     run_json,
-    table,
+    verdict_table,
 )
-from load_clients import HOST, peak_memory_bytes, server_process
+from load_clients import answered, peak_memory_bytes, server_process
 
 LEAST_SHARE, MOST_READS = 0.7, 2
 DISK_S, DISK_READERS, DISK_READ_BYTES = 2, 16, 4 << 20
@@ -107,15 +104,9 @@ def has_same_bits(score: list[object], limit: list[object]) -> bool:
     return run(*command, "--streaming", "off") == run(*command, *limit)
 
 
-def fetch(port: int, path: str, body: Any = None) -> str:
-    with closing(HTTPConnection(HOST, port, timeout=REPLY_S)) as connection:
-        headers = {"Content-Type": "application/json"}
-        connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
-        response = connection.getresponse()
-        text = response.read().decode()
-    if response.status != 200:
-        raise SystemExit(f"{path} answered {response.status}: {text}")
-    return text
+def fetch(port: int, path: str, body: Record | None = None) -> str:
+    with answered(port, path, body, timeout_s=REPLY_S) as response:
+        return response.read().decode()
 
 
 def converse(serve: list[object], log: Path) -> Record:
@@ -159,10 +150,6 @@ def judge(found: Record) -> list[Line]:
 
 
 def markdown(found: Record) -> str:
-    heading = [["", "Found", "Target", "Holds"], ["---", "---:", "---:", "---"]]
-    body = [
-        [line.subject, line.found, line.target, "yes" if line.holds else "**no**"] for line in judge(found)
-    ]
     medians = {name: figure(median(each[name] for each in found["rounds"])) for name in found["rounds"][0]}
     setting = "{cpu}, {threads} threads, `--memory {memory_gib}G`, medians of {n} rounds.".format(
         n=len(found["rounds"]), **found
@@ -176,7 +163,7 @@ def markdown(found: Record) -> str:
     prompt = "The prompt's {n} messages and {tokens} tokens took {seconds:.0f} s, in {steps} steps.".format(
         n=N_MESSAGES, **found["prompt"]
     )
-    return f"{table(heading + body)}\n\n{setting} {decode} {prompt}"
+    return f"{verdict_table(judge(found))}\n\n{setting} {decode} {prompt}"
 
 
 def measure(options: argparse.Namespace) -> Record:

@@ -11,10 +11,7 @@ import json
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection, HTTPResponse
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,7 +21,7 @@ from PIL import Image
 from accuracy import TINY_K31
 from checkpoint_files import write_json
 from harness import Record, cpu_name, make_parser, run_json
-from load_clients import HOST, serving
+from load_clients import answered, serving
 from make_slice import K31_TOWER
 
 TOKEN_PIXELS = 28
@@ -44,16 +41,6 @@ def tower_flops(n_patches: int) -> float:
     return float(K31_TOWER["vt_num_hidden_layers"] * n_patches * (products + 4 * heads_width * n_patches))
 
 
-@contextmanager
-def post(port: int, path: str, body: Record) -> Iterator[HTTPResponse]:
-    with closing(HTTPConnection(HOST, port)) as connection:
-        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
-        with connection.getresponse() as response:
-            if response.status != 200:
-                raise SystemExit(f"the server answered {response.status}: {response.read()!r}")
-            yield response
-
-
 def ask_about_noise(port: int, width: int, height: int) -> float:
     """Returns the seconds to the reply."""
     file = io.BytesIO()
@@ -61,7 +48,7 @@ def ask_about_noise(port: int, width: int, height: int) -> float:
     url = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
     message = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
     began = time.perf_counter()
-    with post(port, "/v1/chat/completions", {"messages": [message], "max_tokens": 1}):
+    with answered(port, "/v1/chat/completions", {"messages": [message], "max_tokens": 1}, timeout_s=None):
         return time.perf_counter() - began
 
 
@@ -74,7 +61,7 @@ def measure(port: int, width: int, height: int) -> Record:
         "return_token_ids": True,
     }
     arrivals = []
-    with post(port, "/v1/completions", stream) as events, ThreadPoolExecutor(1) as pool:
+    with answered(port, "/v1/completions", stream, timeout_s=None) as events, ThreadPoolExecutor(1) as pool:
         answer = pool.submit(ask_about_noise, port, width, height)
         while not answer.done():
             line = events.readline()
