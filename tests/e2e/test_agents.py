@@ -21,8 +21,8 @@ from support.agent_apis import (
     constants,
     named_events,
     prompt_tokens,
-    says,
 )
+from support.text import says
 
 agents.set_tracing_disabled(True)
 

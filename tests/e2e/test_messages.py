@@ -17,9 +17,9 @@ from support.agent_apis import (
     message_refusal,
     named_events,
     prompt_tokens,
-    says,
 )
 from support.server import Server
+from support.text import says
 
 PATH = "/v1/messages"
 GO = {"messages": [says("user", "Go.")]}

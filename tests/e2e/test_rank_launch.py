@@ -10,10 +10,11 @@ import time
 import pytest
 
 from accuracy import ids_flag
+from linear_rig import cpu_seconds
 from support.completions import complete, random_ids
 from support.hosts import mpirun_across, two_hosts
 from support.program import Program
-from support.ranks import LAUNCHES, Job, about, cpu_seconds, wakeups
+from support.ranks import LAUNCHES, Job, about, wakeups
 from support.scoring import assert_same_answer
 from support.server import TIMEOUT, Server, wait_for
 from support.traffic import ENDLESS, SHORT, TEXT, dial, raw_post, reply_on, wait_for_metric

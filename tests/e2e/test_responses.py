@@ -17,10 +17,10 @@ from support.agent_apis import (
     respond,
     response_events,
     response_refusal,
-    says,
     text_of,
 )
 from support.server import Server
+from support.text import says
 
 PATH = "/v1/responses"
 QUIET = {"reasoning": {"effort": "none"}}

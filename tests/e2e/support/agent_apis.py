@@ -171,7 +171,3 @@ def chat_tool(name, parameters, **fields):
 
 def chat_call(call_id, name, arguments):
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def says(role, content, **fields):
-    return {"role": role, "content": content, **fields}

@@ -30,11 +30,6 @@ def thread_ids(pid):
     return [path.name for path in Path(f"/proc/{pid}/task").glob("*")]
 
 
-def cpu_seconds(pid):
-    user, system = about(pid, "stat").rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def wakeups(pid):
     statuses = [about(pid, f"task/{thread}/status") for thread in thread_ids(pid)]
     return sum(int(count) for status in statuses for count in re.findall(r"ctxt_switches:\s*(\d+)", status))
