@@ -51,6 +51,7 @@ struct tracer;
 struct device {
     const char *name;
     const char *kernels; /* names the arithmetic: devices that agree on it give the same bits */
+    const char *maker;   /* names it in the disk cache's keys, so no release may change it */
     struct device_options options;
     enum dtype cache_type, index_type; /* of latents, keys and values; of the indexer's keys */
     enum dtype tower_cache_type;       /* never a scaled one */

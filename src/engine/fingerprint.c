@@ -5,8 +5,7 @@
 #include "base/alloc.h"
 #include "engine/disk/entry.h"
 
-/* Raise it when the values that reach the cache change, by a mended fault or new arithmetic. Every stored
- * entry then misses. */
+/* Raise it only when stored values were wrong: every entry then misses. New rounding is no reason. */
 enum { VALUES_REVISION = 2 };
 
 struct engine_identity identity_take(const struct model *m, const struct device *device,
@@ -24,11 +23,11 @@ struct engine_identity identity_take(const struct model *m, const struct device 
 
 struct cache_key fingerprint_of(const struct engine_identity *id, const struct device *device)
 {
-    char *facts = xasprintf(
-        "format %d.%d, config %" PRIx64 ", weights %" PRIx64 ", device %s %s, precision %d, "
-        "quantization %d, int4 experts %d, cache %d, page %" PRIu64 ", slot %" PRIu64,
-        ENTRY_VERSION, VALUES_REVISION, id->config, id->weights, device->name, device->kernels, id->precision,
-        id->quantization, id->int4_experts, id->cache_type, id->page_bytes, id->slot_bytes);
+    char *facts =
+        xasprintf("format %d.%d, config %" PRIx64 ", weights %" PRIx64 ", device %s, precision %d, "
+                  "quantization %d, int4 experts %d, cache %d, page %" PRIu64 ", slot %" PRIu64,
+                  ENTRY_VERSION, VALUES_REVISION, id->config, id->weights, device->maker, id->precision,
+                  id->quantization, id->int4_experts, id->cache_type, id->page_bytes, id->slot_bytes);
     const struct cache_key key = key_extend(&(struct cache_key){0}, facts, strlen(facts));
     free(facts);
     return key;

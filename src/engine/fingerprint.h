@@ -9,5 +9,6 @@
 struct engine_identity identity_take(const struct model *m, const struct device *device,
                                      const struct budget *budget, uint64_t weights);
 
-/* For the disk. It adds the device's kernels, so that a hit gives the bits that computing would. */
+/* For the disk. It adds the device, but not its kernels: a later release may have better ones for the same
+ * machine, and must still find the entries. */
 struct cache_key fingerprint_of(const struct engine_identity *identity, const struct device *device);

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/spelling.h"
+#include "base/stored_format.h"
 #include "gateway/core.h"
 #include "gateway/discovery.h"
 
@@ -71,8 +72,7 @@ static void check_own(const struct json_fields *f)
     for (size_t i = 0, n = 2; gateway_parts[i]; i++)
         if (gateway_parts[i]->config_keys)
             lists[n++] = gateway_parts[i]->config_keys;
-    if (json_field_int(f, "format", CONFIG_FORMAT, 1, INT32_MAX) != CONFIG_FORMAT)
-        json_field_fail(f, "format", "must be %d; this file is for a later cairn", CONFIG_FORMAT);
+    json_field_int(f, "format", 1, 1, CONFIG_FORMAT);
     refuse_unlisted(f, lists);
     json_field_string(f, "host", NULL);
     json_field_int(f, "port", 0, 0, UINT16_MAX);
@@ -84,7 +84,7 @@ static void check_own(const struct json_fields *f)
 
 bool config_check(struct core *c, const json_t *root, struct error *err)
 {
-    bool ok = true;
+    bool ok = stored_format_check_json("the file", root, "format", CONFIG_FORMAT, err);
     const struct json_fields f = {.object = root, .code = ERR_INVALID, .ok = &ok, .err = err};
     check_own(&f);
     for (size_t i = 0; ok && gateway_parts[i]; i++)

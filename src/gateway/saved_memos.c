@@ -9,16 +9,34 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/stored_format.h"
 
 #define FILE_NAME "conversations.txt"
-#define FIRST_LINE "cairn conversations 1"
+#define TITLE "cairn conversations " /* and the format */
+
+enum { FORMAT = 1 };
+
+/* 0 if the text is no such file's. */
+static int64_t format_of(const char *text)
+{
+    return strncmp(text, TITLE, strlen(TITLE)) == 0 ? strtoll(text + strlen(TITLE), NULL, 10) : 0;
+}
+
+static bool may_replace(const char *path, struct error *err)
+{
+    struct buffer old = {0};
+    const bool ok = !file_read_text(path, &old, err) ||
+                    stored_format_check(path, format_of(buffer_text(&old)), FORMAT, err);
+    buffer_free(&old);
+    return ok;
+}
 
 void memos_save(const struct affinity *a, const struct fleet *f, const char *folder)
 {
     if (!a->clock)
         return;
     struct buffer text = {0};
-    buffer_add_text(&text, FIRST_LINE "\n");
+    buffer_printf(&text, TITLE "%d\n", FORMAT);
     for (size_t i = 0; i < f->n_replicas; i++)
         buffer_printf(&text, "r %" PRIx64 " %s\n", f->replicas[i]->id, f->replicas[i]->url);
     for (const struct memo *m = a->memos; m < a->memos + a->n_memos; m++)
@@ -28,7 +46,7 @@ void memos_save(const struct affinity *a, const struct fleet *f, const char *fol
     buffer_add_text(&text, "end\n");
     char *path = xasprintf("%s/" FILE_NAME, folder);
     struct error err;
-    if (!path_write_text(path, text.data, &err))
+    if (!may_replace(path, &err) || !path_write_text(path, text.data, &err))
         log_warning("conversations will be placed anew after a restart: %s", err.message);
     free(path);
     buffer_free(&text);
@@ -71,16 +89,19 @@ static char *next_line(char **rest)
     return line;
 }
 
-static bool read_lines(struct affinity *a, const struct fleet *f, char *rest)
+static bool read_lines(struct affinity *a, const struct fleet *f, const char *path, char *rest,
+                       struct error *err)
 {
     char *line = next_line(&rest);
-    if (!line || strcmp(line, FIRST_LINE) != 0)
+    const int64_t format = line ? format_of(line) : 0;
+    if (!stored_format_check(path, format, FORMAT, err))
         return false;
     json_t *ids = json_object();
-    while ((line = next_line(&rest)) && strcmp(line, "end") != 0 && read_line(a, f, ids, line))
+    while (format > 0 && (line = next_line(&rest)) && strcmp(line, "end") != 0 && read_line(a, f, ids, line))
         continue;
     json_decref(ids);
-    return line && strcmp(line, "end") == 0;
+    return (format > 0 && line && strcmp(line, "end") == 0) ||
+           error_set(err, ERR_CORRUPT, "%s is damaged", path);
 }
 
 void memos_restore(struct affinity *a, const struct fleet *f, const char *folder)
@@ -88,10 +109,8 @@ void memos_restore(struct affinity *a, const struct fleet *f, const char *folder
     char *path = xasprintf("%s/" FILE_NAME, folder);
     struct buffer text = {0};
     struct error err;
-    if (file_exists(path) && !file_read_text(path, &text, &err))
-        log_warning("conversations are placed anew: %s", err.message);
-    else if (file_exists(path) && !read_lines(a, f, text.data))
-        log_warning("%s is damaged, or is a later cairn's, so conversations may be placed anew", path);
+    if (file_exists(path) && !(file_read_text(path, &text, &err) && read_lines(a, f, path, text.data, &err)))
+        log_warning("conversations may be placed anew: %s", err.message);
     buffer_free(&text);
     free(path);
 }

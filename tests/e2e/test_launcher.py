@@ -226,7 +226,7 @@ def test_the_list_of_launches_may_be_saved_in_any_way_but_not_damaged(cairn, tmp
         text = path.read_text()
         for damaged in (
             text[:-9],
-            text.replace('"format": 1', '"format": 2'),
+            text.replace('"format": 1', '"format": 0'),
             text.replace("running", "flying"),
         ):
             path.write_text(damaged)

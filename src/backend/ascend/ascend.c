@@ -252,8 +252,13 @@ struct device *ascend_device_describe(struct device_options options, struct asce
     d->given_way = dtype_is_scaled(cache_type) ? d->fusions & FUSIONS_ON_BF16_CACHE : 0;
     d->fusions &= ~d->given_way;
     snprintf(d->arithmetic, sizeof d->arithmetic, "%.24s/%x", facts.chip_name, d->fusions);
+    /* What was turned off stays the same when a release adds a fusion. It counts, so that whoever turns off a
+     * faulty one is not given its values from the disk. */
+    snprintf(d->maker, sizeof d->maker, "ascend %.24s/%x", facts.chip_name,
+             d->fusions ? options.unfused : ~0U);
     d->device = (struct device){.name = "ascend",
                                 .kernels = d->arithmetic,
+                                .maker = d->maker,
                                 .options = options,
                                 .cache_type = cache_type,
                                 .index_type = cache_type,

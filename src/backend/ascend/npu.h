@@ -20,7 +20,7 @@ struct ascend_device {
     const struct cann *cann; /* NULL for a description */
     unsigned fusions;        /* that the chip, the toolkit and the options allow */
     unsigned given_way;      /* those that only the cache's type rules out */
-    char arithmetic[40];
+    char arithmetic[40], maker[48];
 };
 
 struct device_memory {

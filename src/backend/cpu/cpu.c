@@ -225,9 +225,12 @@ struct device *cpu_device_new(struct device_options options, struct error *err)
     const enum gemm_input narrowest = !fast                                   ? INPUT_F32
                                       : options.quantization == QUANTIZE_NONE ? INPUT_I16
                                                                               : INPUT_I8;
+    /* Whoever steps down from a faulty kernel must not be given its values from the disk. */
+    const char *forced = getenv("CAIRN_CPU");
     struct cpu_device *d = xcalloc(1, sizeof *d);
     d->device = (struct device){.name = "cpu",
                                 .kernels = path->name,
+                                .maker = forced && *forced ? path->name : "cpu",
                                 .options = options,
                                 .cache_type = chosen_cache_type(options, fast ? DTYPE_F16 : DTYPE_F32),
                                 .index_type = chosen_cache_type(options, fast ? DTYPE_I16 : DTYPE_F32),

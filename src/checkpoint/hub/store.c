@@ -7,10 +7,13 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "base/stored_format.h"
 #include "checkpoint/shard_list.h"
 
 #define FOLDER_ROOT "/.cache/cairn"
 #define UNFINISHED_MARK FOLDER_ROOT "/unfinished"
+
+enum { FORMAT = 1 };
 
 static char *repository_folder(const char *root, const char *between, const char *name)
 {
@@ -18,6 +21,23 @@ static char *repository_folder(const char *root, const char *between, const char
     if (!name[length])
         return xasprintf("%s/%smodels--%s", root, between, name);
     return xasprintf("%s/%smodels--%.*s--%s", root, between, length, name, name + length + 1);
+}
+
+static bool check_format(const struct store *s, struct error *err)
+{
+    char *records = xasprintf("%s/.cairn", s->home);
+    const bool ok = stored_format_check_folder(records, FORMAT, err);
+    free(records);
+    return ok;
+}
+
+static bool write_format(const struct store *s, struct error *err)
+{
+    char *path = xasprintf("%s/.cairn/format", s->home), *text = xasprintf("%d\n", FORMAT);
+    const bool ok = path_write_text(path, text, err);
+    free(text);
+    free(path);
+    return ok;
 }
 
 bool store_open(struct store *s, const char *name, const char *folder, struct error *err)
@@ -33,7 +53,7 @@ bool store_open(struct store *s, const char *name, const char *folder, struct er
     s->cache_home = cache ? repository_folder(cache, "", name) : NULL;
     free(root);
     free(cache);
-    return true;
+    return check_format(s, err);
 }
 
 void store_free(struct store *s)
@@ -154,7 +174,8 @@ bool store_record(const struct store *s, const char *commit, enum model_files pa
         json_object_set_new(sizes, downloads[i].file.name,
                             json_integer((json_int_t)downloads[i].file.size_bytes));
     char *path = record_path(s, commit, part), *text = json_dumps(sizes, JSON_INDENT(1));
-    const bool ok = text ? path_write_text(path, text, err) : path_cannot_write(path, err);
+    const bool ok =
+        text ? write_format(s, err) && path_write_text(path, text, err) : path_cannot_write(path, err);
     free(text);
     free(path);
     json_decref(sizes);

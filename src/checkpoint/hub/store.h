@@ -5,6 +5,7 @@
  *         blobs/HASH, blobs/HASH.incomplete
  *         snapshots/COMMIT/FILE                    a relative link to a blob
  *         refs/REVISION                            the commit; written last
+ *         .cairn/format                            the version of this folder's files
  *         .cairn/COMMIT.PART                       the files of that part; written before they are fetched
  *         .cairn/HASH.checked                      the state of the blob when its hash was last checked
  *

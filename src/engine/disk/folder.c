@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
+#include "base/stored_format.h"
 
 enum { DISK_BLOCK_BYTES = 4096 };
 
@@ -42,7 +43,7 @@ int folder_open(const char *path, struct error *err)
     const bool made = mkdir(path, 0700) == 0 || path_make_parents(inner, err);
     if (made && make_private(inner, err) && (fd = open(inner, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         path_cannot_write(inner, err);
-    if (fd >= 0 && !claim(fd, inner, err)) {
+    if (fd >= 0 && !(claim(fd, inner, err) && stored_format_check_folder(inner, ENTRY_VERSION, err))) {
         close(fd);
         fd = -1;
     }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/stored_format.h"
 #include "gateway/discovery.h"
 
 static const char *const side_names[] = {"stable", "canary"};
@@ -170,17 +171,16 @@ bool record_read(struct record *r, const char *path, struct error *err)
     if (access(path, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR))
         return true;
     json_t *object = json_read_object(path, err);
+    if (!stored_format_check_json(path, object, "format", RECORD_FORMAT, err)) {
+        json_decref(object);
+        return false;
+    }
     bool ok = object != NULL;
     const struct json_fields f = {.object = object, .code = ERR_CORRUPT, .ok = &ok, .err = err};
     json_field_require(&f, "format");
-    const int format = (int)json_field_int(&f, "format", RECORD_FORMAT, 1, INT32_MAX);
-    if (format == RECORD_FORMAT)
-        read_record(r, &f);
+    json_field_int(&f, "format", 0, 1, RECORD_FORMAT);
+    read_record(r, &f);
     json_decref(object);
-    if (format != RECORD_FORMAT)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "%s has format %d, but this cairn reads only %d; use a newer cairn", path, format,
-                         RECORD_FORMAT);
     if (ok)
         return true;
     const struct error cause = *err;

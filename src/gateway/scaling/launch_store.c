@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "base/stored_format.h"
 #include "gateway/scaling/launch.h"
 
 enum { FORMAT = 1 };
@@ -106,10 +107,14 @@ static void read_record(struct launcher *l, const struct json_fields *f, bool is
 static bool read_store(struct launcher *l, const char *path, struct error *err)
 {
     json_t *all = json_read_object(path, err);
+    if (!stored_format_check_json(path, all, "format", FORMAT, err)) {
+        json_decref(all);
+        return false;
+    }
     bool ok = all != NULL;
     const struct json_fields f = {.object = all, .code = ERR_CORRUPT, .ok = &ok, .err = err};
-    if (json_field_int(&f, "format", 0, 1, INT32_MAX) != FORMAT)
-        json_field_fail(&f, "format", "must be %d for this version of cairn", FORMAT);
+    json_field_require(&f, "format");
+    json_field_int(&f, "format", 0, 1, FORMAT);
     l->last_id = json_field_int(&f, "last_id", 0, 0, INT64_MAX / 2);
     const bool is_same_boot = strcmp(json_field_string(&f, "boot", ""), process_boot_id().text) == 0;
     for (size_t i = 0; i < json_array_size(json_field_array(&f, "launches")); i++) {

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/stored_format.h"
 #include "gateway/verify/material.h"
 
 enum {
@@ -88,14 +89,18 @@ static void read_probe(json_t *probes, const struct json_fields *f)
         add_requests(requests_of(probes, name), (json_t *)f->object, n_reply_tokens);
 }
 
+enum { PROBES_VERSION = 1 };
+
 json_t *probes_read(const char *path, struct error *err)
 {
     json_t *root = json_read_object(path, err);
-    if (!root)
+    if (!root || !stored_format_check_json(path, root, "version", PROBES_VERSION, err)) {
+        json_decref(root);
         return NULL;
+    }
     bool ok = true;
     const struct json_fields f = {.object = root, .code = ERR_INVALID, .ok = &ok, .err = err};
-    json_field_int(&f, "version", 1, 1, 1);
+    json_field_int(&f, "version", 1, 1, PROBES_VERSION);
     const size_t count = json_array_size(json_field_array(&f, "probes"));
     if (count == 0 || count > MAX_PROBES)
         json_field_fail(&f, "probes", "must list 1 to %d probes", MAX_PROBES);

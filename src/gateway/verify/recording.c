@@ -6,6 +6,7 @@
 #include "base/json_repaired.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/stored_format.h"
 #include "gateway/verify/deviation.h"
 #include "gateway/verify/probes.h"
 #include "gateway/verify/transcript.h"
@@ -210,17 +211,12 @@ json_t *recording_read(const char *path, struct error *err)
     json_t *recording = json_read_object(path, err);
     if (!recording && err->code != ERR_INVALID)
         return NULL;
-    const json_int_t version = json_integer_value(json_member(recording, "version"));
     if (recording && !json_is_text(json_member(recording, "format"), FORMAT)) {
         error_set(err, ERR_CORRUPT, "%s is not a recording; make one with `cairn verify URL --record FILE`",
                   path);
-    } else if (version > RECORDING_VERSION) {
-        error_set(err, ERR_UNSUPPORTED,
-                  "%s is a recording of version %lld, and this cairn reads up to %d; use a newer cairn", path,
-                  (long long)version, RECORDING_VERSION);
-    } else if (recording && check_content(recording, err)) {
-        return recording;
-    } else {
+    } else if (stored_format_check_json(path, recording, "version", RECORDING_VERSION, err)) {
+        if (recording && check_content(recording, err))
+            return recording;
         const struct error cause = *err;
         error_set(err, ERR_CORRUPT, "the recording %s is damaged (%.600s); copy it again, or record it anew",
                   path, cause.message);

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/spelling.h"
+#include "base/stored_format.h"
 #include "base/utf8.h"
 #include "plan/hardware/parts.h"
 #include "plan/hardware/units.h"
@@ -293,7 +294,7 @@ bool hardware_read(const json_t *object, const struct hardware *base, const char
         "version",    "base",          "name",      "title",        "kind",         "chip",
         "memory",     "usable_memory", "bandwidth", "compute",      "node_devices", "links",
         "efficiency", "fixed_costs",   "cores",     "numa_domains", "disk",         NULL};
-    bool ok = true;
+    bool ok = stored_format_check_json("the file", object, "version", HARDWARE_VERSION, err);
     const struct json_fields f = {.object = object, .code = ERR_USAGE, .ok = &ok, .err = err};
     const json_t *version = json_member(object, "version");
     if (version && json_number_value(version) != HARDWARE_VERSION)

@@ -1,6 +1,7 @@
 /* Reads the result of `cairn profile --json`. */
 #include "backend/count/cost.h"
 #include "base/alloc.h"
+#include "base/stored_format.h"
 #include "plan/planner/speeds.h"
 
 static const double HUGE_FIGURE = 1e24;
@@ -51,14 +52,20 @@ static void read_operator(struct calibration *c, const struct json_fields *row)
             c->ops[step][kind] = m;
 }
 
+enum { NEWEST_PROFILE = 1 };
+
 bool calibration_read(const char *path, struct calibration *out, struct error *err)
 {
     json_t *json = json_read_object(path, err);
+    if (!stored_format_check_json(path, json, "version", NEWEST_PROFILE, err)) {
+        json_decref(json);
+        return false;
+    }
     bool ok = json != NULL;
     const struct json_fields f = {.object = json, .code = ERR_USAGE, .ok = &ok, .err = err};
     *out = (struct calibration){0};
-    if (json_field_require(&f, "version") && json_field_int(&f, "version", 1, 1, INT32_MAX) != 1)
-        json_field_fail(&f, "version", "is not 1, the only one that this cairn reads");
+    json_field_require(&f, "version");
+    json_field_int(&f, "version", 1, 1, NEWEST_PROFILE);
     out->is_of_npu =
         strchr(json_field_string(&f, "kernels", ""), '/') != NULL; /* the chip, then its fusions */
     out->n_threads = (int)json_field_int(&f, "threads", 0, 1, INT32_MAX);

@@ -1,11 +1,11 @@
 // Starts the page.
 
 import { setUpChat } from "./chat.js";
-import { find } from "./dom.js";
+import { find, showError } from "./dom.js";
 import { setUpMetrics } from "./metrics.js";
 import { setUpScrolling } from "./scroll.js";
 import { setUpSettings } from "./settings.js";
-import { forgetOldFiles } from "./storage.js";
+import { checkStoredFormat, forgetOldFiles } from "./storage.js";
 
 find("#base-url", HTMLElement).textContent = new URL("v1", location.href).href;
 setUpSettings();
@@ -13,3 +13,8 @@ setUpScrolling();
 setUpChat();
 setUpMetrics();
 forgetOldFiles();
+try {
+  checkStoredFormat();
+} catch (error) {
+  showError(error);
+}

@@ -2,8 +2,31 @@
 
 /** @typedef {"sessionStorage" | "localStorage"} Place the first lasts as long as the tab */
 
+// Each place has it under `cairn.format`, and it is the database's version. What a later release has stored
+// is neither read nor changed.
+const FORMAT = 1;
+
+/** @param {Place} place */
+function isLater(place) {
+  try {
+    return Number(window[place].getItem("cairn.format")) > FORMAT;
+  } catch {
+    return false;
+  }
+}
+
+/** Throws an error that is meant for the user. */
+export function checkStoredFormat() {
+  if (isLater("localStorage") || isLater("sessionStorage"))
+    throw new Error(
+      "A later cairn stored this page's settings or chat, so this one leaves them alone. " +
+        "To keep changes, use a newer cairn, or clear this site's data.",
+    );
+}
+
 /** @template T @param {Place} place @param {string} name @param {T} otherwise @returns {T} */
 export function recall(place, name, otherwise) {
+  if (isLater(place)) return otherwise;
   try {
     return JSON.parse(window[place].getItem(`cairn.${name}`) ?? "null") ?? otherwise;
   } catch {
@@ -13,7 +36,9 @@ export function recall(place, name, otherwise) {
 
 /** @param {Place} place @param {string} name @param {unknown} value */
 export function remember(place, name, value) {
+  if (isLater(place)) return;
   try {
+    window[place].setItem("cairn.format", String(FORMAT));
     window[place].setItem(`cairn.${name}`, JSON.stringify(value));
   } catch (error) {
     console.warn(`${name} will not survive a reload: ${error}`);
@@ -30,7 +55,7 @@ let database;
 
 function openDatabase() {
   return new Promise((resolve, reject) => {
-    const request = indexedDB.open("cairn");
+    const request = indexedDB.open("cairn", FORMAT);
     request.onupgradeneeded = () => request.result.createObjectStore("files").createIndex("keptMs", "keptMs");
     request.onsuccess = () => resolve(request.result);
     request.onerror = () => reject(request.error);

@@ -266,7 +266,7 @@ static void each_fault_names_its_field_and_the_choices(void **state)
         {"{'base': 'h300'}", "base: there is no device \"h300\" (did you mean h100?)"},
         {"{'base': 3}", "base must be a device's name"},
         {"{'base': 'h100', 'chip': 'a2'}", "chip is only for the kind ascend"},
-        {A2 "'version': 2}", "version must be the number 1"},
+        {A2 "'version': '1'}", "version must be the number 1"},
         {A2 "'kind': 'gpu'}", "kind is gpu, but that of the base is ascend"},
         {A2 "'bandwith': 1}", "bandwith is not a field (did you mean bandwidth?); the fields are version,"},
         {A2 "'compute': {'fp16': 1e14}}", "compute.fp16 is not a field (did you mean bf16?)"},
