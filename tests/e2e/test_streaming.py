@@ -13,6 +13,7 @@ from support.completions import assert_idle, body_for, cold, complete, random_id
 from support.pictures import GOLDEN, PICTURE
 from support.scoring import score
 from support.server import Server
+from support.streaming import memory_for
 from support.tiny_models import ODD_LLAMA, TinyModel, k31, stored_as
 
 pytestmark = pytest.mark.cpu_only("only the CPU streams weights")
@@ -23,7 +24,6 @@ MOE = {"vocab_size": 1000, "hidden_size": 520, "intermediate_size": 2100, "num_e
 MOE |= {"moe_intermediate_size": 512, "routed_expert_hidden_size": 512}
 IDS = random_ids(150, "streamed")
 SERVING = ["--max-sequences", 4, "--request-memory", "16M"]
-UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
 @pytest.fixture(scope="module")
@@ -32,18 +32,6 @@ def moe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("moe")
     k31(MOE).write(folder)
     return folder
-
-
-def memory_for(cairn, command, share):
-    """That share of the way from the least that runs, to the least that holds all weights."""
-
-    def needed(*flags):
-        refusal = cairn(*command, "--memory", "1M", *flags, status=1).stderr
-        number, unit = re.search(r"needs ([\d.]+) (\w+)", refusal).groups()
-        return float(number) * UNITS[unit]
-
-    least = needed()
-    return int(least + share * (needed("--streaming", "off") - least))
 
 
 def assert_same_bits(cairn, model, shares, *flags, env=None):
