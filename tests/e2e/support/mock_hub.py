@@ -113,8 +113,8 @@ class MockHub(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self, files, tls=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, files, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
