@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/utf8.h"
 #include "text/chat/xtml.h"
 #include "text/json_writer.h"
 #include "text/reply/parser.h"
@@ -195,14 +196,30 @@ static void take_tag(struct kimi_reader *k)
     }
 }
 
+/* Returns how much of the text belongs to a tag. One that is too long ends at a character, however the text
+ * is cut into tokens. */
+static size_t add_to_tag(struct kimi_reader *k, const char *text, size_t length)
+{
+    size_t end = 0;
+    while (end < length && k->tag_kind != NO_TAG) {
+        const size_t start = end;
+        utf8_next(text, length, &end);
+        buffer_add(&k->tag, text + start, end - start);
+        if (k->tag.length > MAX_TAG_BYTES && k->state != CALL) /* a key may be long */
+            k->tag_kind = NO_TAG;
+    }
+    return end;
+}
+
 static void take_text(struct reply_reader *r, const char *text, size_t length)
 {
     struct kimi_reader *k = (struct kimi_reader *)r;
-    if (k->tag_kind != NO_TAG) {
-        buffer_add(&k->tag, text, length);
-        if (k->tag.length > MAX_TAG_BYTES && k->state != CALL) /* a key may be long */
-            k->tag_kind = NO_TAG;
-    } else if (k->state == VALUE) {
+    const size_t n_in_tag = add_to_tag(k, text, length);
+    text += n_in_tag;
+    length -= n_in_tag;
+    if (length == 0)
+        return;
+    if (k->state == VALUE) {
         take_value(k, text, length);
     } else if (k->state == THINK || k->state == BETWEEN || k->state == RESPONSE) {
         output_add(k->out, k->state == THINK ? PIECE_REASONING : PIECE_CONTENT, text, length);
