@@ -1,5 +1,7 @@
 #include "gateway/affinity.h"
 
+#include <string.h>
+
 #include "base/alloc.h"
 
 enum { WAYS = 8 }; /* places in which one key may be */
@@ -7,6 +9,8 @@ enum { WAYS = 8 }; /* places in which one key may be */
 void affinity_init(struct affinity *a, size_t n_memos)
 {
     *a = (struct affinity){.memos = xcalloc(n_memos, sizeof *a->memos), .n_memos = n_memos};
+    /* Or else the first few thousand requests would each touch a new page, and look like a leak. */
+    memset(a->memos, 0, n_memos * sizeof *a->memos);
 }
 
 void affinity_free(struct affinity *a)

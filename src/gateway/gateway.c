@@ -12,7 +12,7 @@
 #include "gateway/saved_memos.h"
 
 enum {
-    N_MEMOS = 1 << 18,              /* 10 MB when all are in use */
+    N_MEMOS = 1 << 18,              /* 10 MB */
     OWN_DESCRIPTORS = 1024,         /* for health checks and the parts */
     MAPPED_BLOCK_BYTES = 256 << 10, /* larger blocks go back to the system when they are freed */
 };
