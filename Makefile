@@ -13,6 +13,7 @@
 #   make bench       the speed table, cairn beside its peers; BENCH_FLAGS go to bench/compare.py
 #   make bench-long  depth, a million tokens, weights from disk and the real geometry; BENCH_FLAGS go to each
 #   make bench-gateway  the gateway beside HAProxy, and under 5,000 streams
+#   make soak        half an hour of unruly load through the gateway; BENCH_FLAGS go to bench/soak.py
 #   make clean       remove build/
 
 # WERROR=ON makes warnings errors; build/ remembers the last choice.
@@ -44,7 +45,7 @@ PYTEST = build/venv/bin/python -m pytest --numprocesses $(TEST_JOBS) --dist load
 
 LONG_BENCHMARKS = depth million streaming real_geometry
 
-.PHONY: all run test lint format fuzz bench bench-long bench-gateway bench-tools clean
+.PHONY: all run test lint format fuzz bench bench-long bench-gateway bench-tools soak clean
 .PHONY: install uninstall deb archive test-packages
 .NOTPARALLEL:
 
@@ -134,6 +135,11 @@ bench-gateway: all
 	@scripts/install-packages python balancer
 	@scripts/python-packages numpy
 	@build/venv/bin/python bench/gateway.py $(BENCH_FLAGS)
+
+soak: all
+	@scripts/install-packages python
+	@scripts/python-packages numpy
+	@build/venv/bin/python bench/soak.py $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

@@ -60,10 +60,8 @@ def is_ready(port: int, path: str) -> bool:
         return False
 
 
-@contextmanager
-def server_process(command: Sequence[object], ready_path: str, log: Path) -> Iterator[tuple[int, int]]:
-    """Runs the server, and gives its port and its process id once it takes requests."""
-    port = free_port()
+def start_server(command: Sequence[object], ready_path: str, log: Path, port: int) -> subprocess.Popen[bytes]:
+    """Returns once it takes requests."""
     words = [*map(str, command), "--host", HOST, "--port", str(port)]
     # Both servers also read settings, such as an API key, from the environment.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_", "CAIRN_API_KEY"))}
@@ -79,6 +77,19 @@ def server_process(command: Sequence[object], ready_path: str, log: Path) -> Ite
                 ending = log.read_text(errors="replace")[-2000:]
                 raise SystemExit(f"`{shlex.join(words)}` did not start:\n{ending}")
             time.sleep(0.05)
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
+    return process
+
+
+@contextmanager
+def server_process(command: Sequence[object], ready_path: str, log: Path) -> Iterator[tuple[int, int]]:
+    """Runs the server, and gives its port and its process id once it takes requests."""
+    port = free_port()
+    process = start_server(command, ready_path, log, port)
+    try:
         yield port, process.pid
     finally:
         process.kill()
@@ -91,8 +102,30 @@ def serving(command: Sequence[object], ready_path: str, log: Path) -> Iterator[i
         yield port
 
 
+def memory_bytes(pid: int, kind: str) -> int:
+    """By the system's own count, such as VmRSS."""
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition(f"{kind}:")[2].split()[0])
+
+
 def peak_memory_bytes(pid: int) -> int:
-    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+    return memory_bytes(pid, "VmHWM")
+
+
+def on_small_disk(folder: Path, size: str) -> list[str]:
+    """The words before a command that alone sees a file system of this size in the folder."""
+    script = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(folder)]
+
+
+def can_mount(folder: Path) -> bool:
+    probe = [*on_small_disk(folder, "1M"), "true"]
+    return subprocess.run(probe, capture_output=True, check=False).returncode == 0
+
+
+def parse_metrics(text: str) -> dict[str, float]:
+    """{'name{labels}': value}"""
+    lines = [line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#"]
+    return {name: float(value) for name, value in lines}
 
 
 def stream(port: int, request: dict[str, Any]) -> Iterator[dict[str, Any]]:

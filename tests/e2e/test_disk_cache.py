@@ -10,6 +10,7 @@ import struct
 
 import pytest
 
+from load_clients import can_mount, on_small_disk
 from support.ascend import A2, standin_env
 from support.completions import assert_idle, changed_copy, cold, complete, computed, random_ids, together
 from support.device import IS_CPU
@@ -198,12 +199,11 @@ def test_a_disk_that_refuses_writes_harms_no_request(serve, folder, tiny_server)
     assert files_of(folder) == []
 
 
-def test_a_full_disk_makes_room_by_dropping_old_prefixes(serve, folder, cairn):
+def test_a_full_disk_makes_room_by_dropping_old_prefixes(serve, folder):
     folder.mkdir()
-    script = 'mount -t tmpfs -o size=1m none "$0" && exec "$@"'
-    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(folder)]
-    if type(cairn)(wrapper[0])(*wrapper[1:], "true", status=None).returncode:
+    if not can_mount(folder):
         pytest.skip("needs a mount namespace")
+    wrapper = on_small_disk(folder, "1m")
     with serve("--cache-tokens", 384, "--max-sequences", 1, wrapper=wrapper) as server:
         prompts = [random_ids(300, seed) for seed in range(6)]
         results = [complete(server, ids) for ids in prompts]

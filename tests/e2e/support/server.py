@@ -11,6 +11,7 @@ import tempfile
 import time
 from urllib.parse import urlsplit
 
+from load_clients import parse_metrics
 from support.device import DEVICE_ENV, DEVICE_FLAGS, parse_float
 
 TIMEOUT = 300
@@ -177,6 +178,4 @@ class Server:
         return list(self.stream(path, body, headers))
 
     def metrics(self):
-        """{'name{labels}': value}"""
-        lines = [line.rsplit(" ", 1) for line in self.get("/metrics").splitlines() if line[0] != "#"]
-        return {name: float(value) for name, value in lines}
+        return parse_metrics(self.get("/metrics"))
