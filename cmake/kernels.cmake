@@ -24,3 +24,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     add_kernels(arm/neon.c -march=armv8-a)
     add_kernels(arm/dotprod.c -march=armv8.2-a+dotprod)
 endif()
+
+# A kernel has no thread or state of its own, and watching each of its loads would take most of a test's time.
+if(CAIRN_SANITIZE STREQUAL "thread")
+    set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=thread -O2)
+endif()
