@@ -177,6 +177,15 @@ def test_when_nothing_fits_it_says_by_how_much_and_what_would(k31):
         assert best(k31(*question, *remedy["flags"].split(), *remedy["layout"]["flags"].split()))["fits"]
 
 
+def test_the_search_passes_over_forms_of_the_experts_that_the_model_refuses(cairn, tiny_k31):
+    """So many users need more ranks than one of tiny-k31's experts can be cut among."""
+    question = (*A3, "--devices", 1, "--context", "1M", "--concurrency", 4096)
+    remedies = cairn.json("plan", tiny_k31, *question)["remedies"]
+    more = next(remedy for remedy in remedies if remedy["flags"].startswith("--devices"))
+    layout = (*more["flags"].split(), *more["layout"]["flags"].split())
+    assert best(cairn.json("plan", tiny_k31, *question, *layout))["fits"]
+
+
 def test_only_cp_and_dp_divide_the_cache(k31):
     def tokens(*flags, context="1M"):
         return best(k31(*DT, "--text-only", "--tp", 32, "--ep", 32, "--context", context, *flags))[

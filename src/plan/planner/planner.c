@@ -71,7 +71,8 @@ void planner_divide(struct planner *p, const struct layout *layout)
 {
     struct error cannot_fail;
     take_devices(p, layout_ranks(layout));
-    model_divide(p->model, layout, 0, &cannot_fail);
+    const bool is_accepted = model_divide(p->model, layout, 0, &cannot_fail);
+    assert(is_accepted);
 }
 
 static int wished_rows(const struct planner *p)

@@ -87,7 +87,7 @@ static void choose_experts(struct planner *p, struct candidate *best, enum duty 
     guess(p, best, duty);
     struct candidate c = *best;
     while (--c.layout.ep > 0) {
-        if (c.layout.tp * c.layout.dp % c.layout.ep)
+        if (!accepts(p, &c.layout))
             continue;
         guess(p, &c, duty);
         if (compare_candidates(&c, best) < 0)
