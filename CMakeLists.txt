@@ -22,6 +22,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 # which copy of an inlined loop computed them.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Wundef)
+add_compile_options(-Wno-psabi) # notes on how compilers before GCC 4.4 passed some structs
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 CAIRN_VERSION="${PROJECT_VERSION}")
 if(CAIRN_WERROR)
     add_compile_options(-Werror)
