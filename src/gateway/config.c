@@ -34,8 +34,7 @@ static void refuse_unlisted(const struct json_fields *f, const char *const *cons
 {
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)f->object, key, value)
-    {
+    json_object_foreach ((json_t *)f->object, key, value) {
         struct spelling guess = spelling_start(key, strlen(key));
         bool is_known = false;
         for (const char *const *const *list = lists; *list; list++) {

@@ -118,15 +118,13 @@ static void write_versions(struct buffer *out, struct core *c)
     json_t *versions = status_of_versions(c), *entry;
     size_t i;
     metrics_family(out, NAME("version_share"), "gauge", "A version's part of new conversations.");
-    json_array_foreach(versions, i, entry)
-    {
+    json_array_foreach (versions, i, entry) {
         metrics_sample(out, NAME("version_share"),
                        LABELS("version", json_string_value(json_member(entry, "version"))),
                        json_real_value(json_member(entry, "share")));
     }
     metrics_family(out, NAME("replicas"), "gauge", "Replicas in each state.");
-    json_array_foreach(versions, i, entry)
-    {
+    json_array_foreach (versions, i, entry) {
         for (int pool = 0; pool < N_POOLS; pool++)
             write_pool(out, &c->shared.fleet, json_string_value(json_member(entry, "version")),
                        (enum pool_kind)pool);

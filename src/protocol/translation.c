@@ -56,8 +56,7 @@ static void place_tool(struct translation *t, json_t *owner, const char *prefix,
 {
     json_t *tools = array_in(owner, "tools"), *origin;
     const char *suffix;
-    json_object_foreach(json_object_get(entry, "origins"), suffix, origin)
-    {
+    json_object_foreach (json_object_get(entry, "origins"), suffix, origin) {
         char path[128];
         snprintf(path, sizeof path, "%stools[%zu]%s", prefix, json_array_size(tools), suffix);
         json_object_set(t->origins, path, origin);
@@ -113,8 +112,7 @@ static void exclude_withdrawn_tools(struct translation *t)
     const bool required = json_is_text(choice, "required");
     json_t *allowed = json_array(), *value;
     const char *name;
-    json_object_foreach(t->declared, name, value)
-    {
+    json_object_foreach (t->declared, name, value) {
         if (json_is_true(value))
             json_array_append_new(allowed, chosen_function(json_string(name)));
     }

@@ -76,8 +76,8 @@ uint64_t wire_tree_bytes(const json_t *value)
         total += wire_tree_bytes(json_array_get(value, i));
     const char *key;
     json_t *member;
-    json_object_foreach((json_t *)value, key, member) total +=
-        MEMBER_BYTES + strlen(key) + wire_tree_bytes(member);
+    json_object_foreach ((json_t *)value, key, member)
+        total += MEMBER_BYTES + strlen(key) + wire_tree_bytes(member);
     return total;
 }
 

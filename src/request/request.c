@@ -82,8 +82,7 @@ static void read_biases(struct request *r, const struct service *s, const struct
     const char *key;
     json_t *value;
     int n_banned = 0;
-    json_object_foreach((json_t *)table.object, key, value)
-    {
+    json_object_foreach ((json_t *)table.object, key, value) {
         const int32_t id = parse_id(key);
         if (id < 0 || id >= s->model->vocab_size)
             json_field_fail(f, "logit_bias", "has the key \"%.40s\", but a token id is from 0 to %d", key,

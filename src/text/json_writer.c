@@ -52,7 +52,8 @@ static void add_object(struct buffer *out, const json_t *object, enum json_style
     size_t count = 0;
     const char *key;
     const json_t *member;
-    json_object_foreach((json_t *)object, key, member) keys[count++] = key;
+    json_object_foreach ((json_t *)object, key, member)
+        keys[count++] = key;
     if (style == JSON_STYLE_SORTED_COMPACT)
         qsort(keys, count, sizeof *keys, compare_keys);
     buffer_add_char(out, '{');

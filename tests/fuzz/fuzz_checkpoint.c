@@ -15,8 +15,9 @@ static void complete_shard(const char *folder, const struct section *s, json_t *
     json_int_t data_bytes = 0;
     const char *name;
     json_t *entry;
-    json_object_foreach(header, name, entry) data_bytes =
-        MAX(data_bytes, json_integer_value(json_array_get(json_member(entry, "data_offsets"), 1)));
+    json_object_foreach (header, name, entry)
+        data_bytes =
+            MAX(data_bytes, json_integer_value(json_array_get(json_member(entry, "data_offsets"), 1)));
     struct buffer file = {0};
     buffer_add(&file, &(uint64_t){htole64(s->length)}, sizeof(uint64_t));
     buffer_add(&file, s->data, s->length);

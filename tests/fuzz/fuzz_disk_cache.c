@@ -69,8 +69,8 @@ static void check_catalog(int fd)
         catalog_remove(&catalog, r);
     }
     const struct record *left; /* only names that lead round in a circle */
-    TAILQ_FOREACH(left, &catalog.by_age, by_age)
-    REQUIRE(!left->id.has_state && catalog_next(&catalog, &left->id.key, NULL));
+    TAILQ_FOREACH (left, &catalog.by_age, by_age)
+        REQUIRE(!left->id.has_state && catalog_next(&catalog, &left->id.key, NULL));
     REQUIRE(catalog.count > 0 || catalog.size_bytes == 0);
     catalog_free(&catalog);
 }

@@ -24,8 +24,8 @@ static bool check_skim(struct span text, const json_t *value, int depth)
     REQUIRE(json_is_object(value) || !skim_next(&rest, &item));
     const char *key;
     const json_t *member;
-    json_object_foreach((json_t *)value, key, member) is_plain &=
-        is_plain_key(key) && check_skim(skim_member(text, key), member, depth + 1);
+    json_object_foreach ((json_t *)value, key, member)
+        is_plain &= is_plain_key(key) && check_skim(skim_member(text, key), member, depth + 1);
     if (json_is_object(value) || json_is_array(value))
         return is_plain;
     json_t *found = json_loadb(text.at, span_length(text), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);

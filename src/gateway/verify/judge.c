@@ -195,7 +195,8 @@ static void weigh(json_t *result, const struct hearing *h, enum phase phase, dou
     if (d.value <= tolerance || fault->code != ERR_NONE)
         return;
     if (list->count > STRETCH_POSITIONS)
-        error_set(fault, ERR_NUMERIC, "%s deviates by %.3g, most at positions %zu to %zu; the tolerance is %g",
+        error_set(fault, ERR_NUMERIC,
+                  "%s deviates by %.3g, most at positions %zu to %zu; the tolerance is %g",
                   phase_names[phase], d.value, d.first + 1, d.end, tolerance);
     else
         error_set(fault, ERR_NUMERIC, "%s deviates by %.3g; the tolerance is %g", phase_names[phase], d.value,

@@ -42,8 +42,8 @@ INLINE vi vi_splat(int32_t value)
     return value + (vi){0};
 }
 
-/* For beside a loop that fills the registers. GCC would keep a plain zero in one throughout, and load a vector
- * of weights again for each row instead. */
+/* For beside a loop that fills the registers. GCC would keep a plain zero in one throughout, and load a
+ * vector of weights again for each row instead. */
 INLINE vi vi_fresh_zero(void)
 {
     static const volatile vi zero;

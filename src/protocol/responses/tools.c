@@ -208,8 +208,7 @@ static json_t *written_action(const json_t *action, int type)
 {
     json_t *written = json_object(), *value;
     const char *key;
-    json_object_foreach((json_t *)action, key, value)
-    {
+    json_object_foreach ((json_t *)action, key, value) {
         const bool filler =
             strcmp(key, "type") == 0 || (strcmp(key, "env") == 0 && json_object_size(value) == 0);
         if (!json_is_null(value) && !(type == TOOL_LOCAL_SHELL && filler))

@@ -81,7 +81,7 @@ static json_t *blank_arguments(const json_t *function)
 {
     json_t *arguments = json_object(), *value;
     const char *key;
-    json_object_foreach(json_member(json_member(function, "parameters"), "properties"), key, value)
+    json_object_foreach (json_member(json_member(function, "parameters"), "properties"), key, value)
         json_object_set_new(arguments, key, json_string("..."));
     return arguments;
 }

@@ -14,7 +14,8 @@ static json_t *trusted_variables(const struct templated_chat *chat, const struct
     json_object_set_new(variables, "documents", json_null());
     const char *key;
     json_t *value;
-    json_object_foreach(untrusted, key, value) json_object_del(variables, key);
+    json_object_foreach (untrusted, key, value)
+        json_object_del(variables, key);
     return variables;
 }
 

@@ -87,8 +87,7 @@ static void collect_special_tokens(json_t *tokens, const json_t *file)
 {
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)file, key, value)
-    {
+    json_object_foreach ((json_t *)file, key, value) {
         const json_t *spelling = json_is_object(value) ? json_member(value, "content") : value;
         if (path_has_suffix(key, "_token") && json_is_string(spelling))
             json_object_set_new(tokens, key, json_deep_copy(spelling));

@@ -13,8 +13,7 @@ static bool find_path(const json_t *from, const json_t *target, struct buffer *p
     const size_t length = path->length;
     const char *key;
     json_t *child;
-    json_object_foreach((json_t *)from, key, child)
-    {
+    json_object_foreach ((json_t *)from, key, child) {
         buffer_printf(path, ".%.64s", key);
         if (find_path(child, target, path))
             return true;

@@ -129,8 +129,8 @@ bool values_equal(const json_t *a, const json_t *b)
         equal = equal && values_equal(json_array_get(a, i), json_array_get(b, i));
     const char *key;
     json_t *member;
-    json_object_foreach((json_t *)a, key, member) equal =
-        equal && values_equal(member, json_object_get(b, key));
+    json_object_foreach ((json_t *)a, key, member)
+        equal = equal && values_equal(member, json_object_get(b, key));
     return equal;
 }
 
@@ -206,7 +206,8 @@ static bool all_have_shape(const json_t *values, enum shape shape)
         all = all && has_shape(json_array_get(values, i), shape);
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)values, key, value) all = all && has_shape(value, shape);
+    json_object_foreach ((json_t *)values, key, value)
+        all = all && has_shape(value, shape);
     return all;
 }
 
@@ -263,8 +264,7 @@ bool keywords_check(struct schema_compiler *c, const json_t *schema)
         compiler_fail(c, ERR_INVALID, schema, " must be a schema: an object, true or false");
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)schema, name, value)
-    {
+    json_object_foreach ((json_t *)schema, name, value) {
         const struct keyword *keyword = json_is_null(value) ? NULL : find_keyword(name);
         if (!compiler_spend(c, 4 + (keyword ? json_object_size(value) + json_array_size(value) / 4 : 0)))
             break;

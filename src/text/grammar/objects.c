@@ -30,8 +30,7 @@ struct schemas schemas_of_property(struct schema_compiler *c, const struct schem
         schemas_add(&set, declared);
         json_t *patterns = json_member(part, "patternProperties"), *schema;
         const char *pattern;
-        json_object_foreach(patterns, pattern, schema)
-        {
+        json_object_foreach (patterns, pattern, schema) {
             if (compiler_spend(c, 8) && !pattern_takes(c, use_of(patterns, pattern, true), name))
                 schemas_add(&set, schema);
             is_additional = is_additional && !pattern_takes(c, use_of(patterns, pattern, false), name);
@@ -128,14 +127,13 @@ static void add_members(struct object *o)
     }
     o->record.n_required = (int)json_object_size(names);
     FOR_SCHEMAS (part, o->parts)
-        json_object_foreach(json_member(part, "properties"), name, value)
+        json_object_foreach (json_member(part, "properties"), name, value)
             json_object_set_new_nocheck(names, name, json_null());
     for (size_t i = 0; i < o->keys.count; i++)
         if (json_is_string(o->keys.all[i].constant))
             json_object_set_new_nocheck(names, json_string_value(o->keys.all[i].constant), json_null());
     o->record.reserved = xcalloc(json_object_size(names), sizeof *o->record.reserved);
-    json_object_foreach(names, name, value)
-    {
+    json_object_foreach (names, name, value) {
         o->record.reserved[o->record.n_reserved++] = string_hash(name, strlen(name));
         id_list_add(&o->record.parts, rule_for_member(o, name));
     }
@@ -153,8 +151,7 @@ static void add_extra(struct object *o, const struct schemas *key_parts, const c
     FOR_SCHEMAS (part, o->parts) {
         json_t *patterns = json_member(part, "patternProperties"), *schema;
         const char *pattern;
-        json_object_foreach(patterns, pattern, schema)
-        {
+        json_object_foreach (patterns, pattern, schema) {
             if (n_uses == COUNT_OF(uses))
                 compiler_fail(o->c, ERR_UNSUPPORTED, patterns, " has more than %d patterns",
                               MAX_KEY_PATTERNS);
@@ -181,8 +178,7 @@ static void add_extras(struct object *o)
     json_t *seen = json_object(), *schema;
     const char *pattern;
     FOR_SCHEMAS (part, o->parts)
-        json_object_foreach(json_member(part, "patternProperties"), pattern, schema)
-        {
+        json_object_foreach (json_member(part, "patternProperties"), pattern, schema) {
             if (o->c->ok && !json_object_get(seen, pattern))
                 add_extra(o, key_parts, pattern);
             json_object_set_new_nocheck(seen, pattern, json_null());

@@ -68,8 +68,7 @@ static json_t *schema_of_constant(json_t *value)
                          (json_int_t)json_array_size(value));
     json_t *names = json_array();
     const char *name;
-    json_object_foreach(value, name, member)
-    {
+    json_object_foreach (value, name, member) {
         json_object_set_new_nocheck(inner, name, json_pack("{s:O}", "const", member));
         json_array_append_new(names, json_string_nocheck(name));
     }

@@ -52,8 +52,7 @@ static struct value dict_from_json(struct vm *vm, const json_t *object, bool for
     const struct value dict = value_new(vm, VALUE_DICT);
     const char *key;
     json_t *member;
-    json_object_foreach((json_t *)object, key, member)
-    {
+    json_object_foreach ((json_t *)object, key, member) {
         const struct value name = string_from(vm, key, strlen(key), foreign);
         dict_set(vm, dict, name, value_from_json(vm, member, foreign));
     }

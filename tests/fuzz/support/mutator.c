@@ -59,8 +59,7 @@ static void list_places(struct places *p, json_t *parent)
         p->all[p->count++] = (struct place){parent, json_array_get(parent, i), .index = i};
         list_places(p, json_array_get(parent, i));
     }
-    json_object_foreach(parent, key, value)
-    {
+    json_object_foreach (parent, key, value) {
         if (p->count < MAX_PLACES)
             p->all[p->count++] = (struct place){parent, value, .key = key};
         list_places(p, value);

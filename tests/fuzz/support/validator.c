@@ -118,8 +118,7 @@ static enum verdict judge_object(struct judge *j, const json_t *schema, const js
         v = both(v, holds(json_object_getn(object, json_string_value(name), json_string_length(name))));
     }
     const char *key;
-    json_object_foreach((json_t *)object, key, member)
-    {
+    json_object_foreach ((json_t *)object, key, member) {
         const json_t *own = json_object_get(json_member(schema, "properties"), key);
         if (own || patterns == VALID)
             v = both(v, judge(j, own ? own : json_member(schema, "additionalProperties"), member));

@@ -111,8 +111,8 @@ static void the_ranks_read_the_same_values_under_any_layout(void **state)
     uint64_t wholes[2];
     for (int is_random = 0; is_random < 2; is_random++) {
         struct error err;
-        struct model *m =
-            model_open(TEST_DATA "/tiny-k31", (struct model_options){is_random, true, .quantized = false}, &err);
+        struct model *m = model_open(TEST_DATA "/tiny-k31",
+                                     (struct model_options){is_random, true, .quantized = false}, &err);
         assert_ok(m, &err);
         wholes[is_random] = checksum_under(m, ONE_RANK);
         for (size_t i = 0; i < COUNT_OF(layouts); i++)
