@@ -3,6 +3,7 @@
 A probe takes the amount that is one too many. The refusal must hold the cause, in which {} is the figure.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -14,11 +15,13 @@ from PIL import Image
 from accuracy import TINY_K31
 from support.attachments import data_url, png_claiming
 from support.gateway import MockWorker, chat
-from support.limits import MEMORY_BYTES, Capped, constant, read_page
+from support.limits import CAPS, MEMORY_BYTES, Capped, constant, read_page
 from support.mock_hub import NAME, MockHub
 from support.pdfs import Page, make_pdf, rgb_scan
 from support.picture_files import saved
+from support.server import Server
 from support.text import declare
+from support.tiny_models import k31
 from support.traffic import CHAT, HELLO, SHORT, TEXT, dial, head, padded, raw_post, reply_on, wait_for_metric
 
 pytestmark = pytest.mark.cpu_only("no limit depends on the device")
@@ -170,6 +173,26 @@ def sparse(rig, n):
     return rig.run("tokenize", TINY_K31, "--file", file)
 
 
+def all_biases(rig, n):
+    model = rig.folder({})
+    k31({"vocab_size": 1024}).write(model)
+    body = {"prompt": [[1]] * (n // 1024 + 1), "logit_bias": dict.fromkeys(range(1024), 1)}
+    with Server(rig.cairn, model, *SMALL, wrapper=CAPS) as server:
+        return server.post(TEXT, body, 400)["error"]["message"]
+
+
+def endless_reply(rig, _):
+    def script(h):
+        h.begin_stream()
+        with contextlib.suppress(OSError):
+            while True:
+                h.chunk(b" " * (1 << 20))
+
+    with MockWorker() as worker:
+        worker.script = script
+        return rig.run("verify", worker.url, "--record", rig.folder({}) / "record")
+
+
 def loading(rig, files):
     return rig.run("serve", rig.model(files), "--port", 0, *SMALL)
 
@@ -291,6 +314,7 @@ PROBES = {
     "Nesting of a body": (nesting, "nested too deeply"),
     "Choices, `n`": (asking("n", int), "to {}"),
     "Choices of all prompts": (lambda rig, n: rig.post(TEXT, {"prompt": ["a"] * n}), "{} choices"),
+    "Biases of all prompts": (all_biases, "too long for so many prompts"),
     "Stop strings of all prompts": (all_stops, "too long for so many prompts"),
     "Stop strings": (asking("stop", lambda n: ["a"] * n), "{} strings"),
     "A stop string": (asking("stop", lambda n: "a" * n), "{} bytes"),
@@ -362,6 +386,7 @@ PROBES = {
     "Probes in a file": (probing(lambda n: [{}] * n), "{} probes"),
     "A probe's name": (probing(lambda n: [{"name": "a" * n}]), "{} bytes"),
     "A probe's reply": (probing(lambda n: [{"max_tokens": n}]), "to {}"),
+    "A reply to `cairn verify`": (endless_reply, "larger than {mib} MiB"),
     "An answer of the hub": (listing(b"[]".ljust), "too long"),
     "Files that the hub lists": (
         listing(lambda n: b"[%s]" % b",".join(b'{"path":"%d"}' % i for i in range(n))),
@@ -396,7 +421,6 @@ CONSTANTS = {
     "Depth while rendering": ("text/template/vm.h", "VM_MAX_DEPTH"),
     "Steps of a rendering": ("text/template/template.c", "BASE_STEPS"),
     "Steps with any variables": ("text/template/template.c", "MAX_STEPS"),
-    "A reply to `cairn verify`": ("gateway/verify/subject.c", "MAX_REPLY_BYTES"),
     "An answer of the hub": ("checkpoint/hub/remote.c", "MAX_ANSWER_BYTES"),
     "Pages of the hub's list": ("checkpoint/hub/remote.c", "MAX_PAGES"),
     "Stored responses": ("protocol/responses/store.c", "MAX_RECORDS"),
