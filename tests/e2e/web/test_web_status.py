@@ -54,7 +54,7 @@ def test_the_page_needs_no_token_and_its_data_does(browser, lone_gateway):
         expect(tab.error).to_be_hidden()
         tab.page.reload()
         expect(rows(tab, "Replicas")).to_contain_text("ready")
-        assert tab.page.evaluate("Object.keys(sessionStorage)") == ["cairn.token"]
+        assert sorted(tab.page.evaluate("Object.keys(sessionStorage)")) == ["cairn.format", "cairn.token"]
 
 
 def test_it_follows_the_fleet_and_a_rollout_until_the_gateway_goes(browser, cairn, tmp_path):
