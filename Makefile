@@ -7,6 +7,7 @@
 #   make archive     a tar there that runs on other systems, and older ones; ARCH=aarch64 cross-builds it
 #   make test-packages  all of those, made from a clone and used outside it
 #   make test        unit tests, end-to-end tests, and the Arm kernels under qemu
+#   make test-long   the end-to-end tests that take longest, which `make test` leaves out
 #   make lint        formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
 #   make format      rewrite the sources in the project's layout
 #   make fuzz        libFuzzer on the parsers: SECONDS for each of TARGETS, or of all
@@ -45,7 +46,7 @@ PYTEST = build/venv/bin/python -m pytest --numprocesses $(TEST_JOBS) --dist load
 
 LONG_BENCHMARKS = depth million streaming real_geometry
 
-.PHONY: all run test lint format fuzz bench bench-long bench-gateway bench-tools soak clean
+.PHONY: all run test test-long test-tools lint format fuzz bench bench-long bench-gateway bench-tools soak clean
 .PHONY: install uninstall deb archive test-packages
 .NOTPARALLEL:
 
@@ -91,15 +92,20 @@ test-packages: all
 	@scripts/python-packages test
 	build/venv/bin/python -m pytest tests/e2e/packages
 
-test:
+test-tools:
 	@scripts/install-packages compiler libraries ranks download documents python test
 	@scripts/python-packages test
 	@scripts/test-tools
 	@scripts/build build all $(OPTIONS) -DCAIRN_TESTS=ON -DCAIRN_MPI=ON
+
+test: test-tools
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
 	scripts/test-arm kernels $(OPTIONS)
-	$(PYTEST)
+	$(PYTEST) -m "not long"
 	CAIRN_TEST_DEVICE=ascend $(PYTEST) -m "not slow_on_standin" $(ON_STANDIN:%=tests/e2e/test_%.py)
+
+test-long: test-tools
+	$(PYTEST) -m long
 
 lint:
 	@scripts/install-packages compiler libraries ranks python test lint

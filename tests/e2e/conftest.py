@@ -9,6 +9,7 @@ CAIRN_TEST_DEVICE   `ascend` runs only the tests of servers, and those on the st
 import functools
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -126,8 +127,18 @@ def starts_servers(item):
     return hasattr(item.module, "Server") or {"server", "tiny_server", "smol_server"} & set(item.fixturenames)
 
 
+def mark_long(items):
+    lines = (ROOT / "tests" / "e2e" / "long.txt").read_text().splitlines()
+    starts = [re.escape(line).replace(r"\*", ".*") for line in lines if line and not line.startswith("#")]
+    pattern = re.compile(f"tests/e2e/({'|'.join(starts)})")
+    for item in items:
+        if pattern.match(item.nodeid):
+            item.add_marker(pytest.mark.long)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    mark_long(items)
     if IS_CPU:
         return
     config.hook.pytest_deselected(items=[item for item in items if not starts_servers(item)])
