@@ -208,7 +208,7 @@ static enum lifeline_end serve(struct lifeline *l, struct error *err)
         if (watched[TERM].revents)
             on_sigterm(l, watched[TERM].fd);
         if (watched[PARENT].revents) {
-            const struct error orphaned = {ERR_IO, "mpirun, or whatever started this rank, has died"};
+            const struct error orphaned = {ERR_IO, ORPHANED_MESSAGE};
             line_offer(&l->line, MESSAGE_FAILURE, &orphaned, sizeof orphaned);
             watched[PARENT].fd = -1;
         }

@@ -9,6 +9,8 @@
 
 enum { VERSION_BYTES = 64 };
 
+#define ORPHANED_MESSAGE "mpirun, or whatever started this rank, has died"
+
 /* Processes work together only if theirs are equal. */
 extern const char line_version[VERSION_BYTES];
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -43,6 +44,7 @@ struct ranks {
     /* The thread's own. */
     struct door *door;
     struct keeper *keeper; /* NULL if the ranks were found */
+    pid_t parent;          /* then this is mpirun */
     struct vitals *vitals;
     int n_present, n_left;
     struct waking_clock clock;
@@ -228,6 +230,8 @@ static void listen_to(struct ranks *r, int rank)
                   m->line.head.size_bytes);
     else if (m->is_doomed)
         error_set(&err, ERR_IO, "mpirun killed it, in ending the whole job");
+    else if (!r->keeper && getppid() != r->parent) /* a stopped orphan is killed before any rank can tell */
+        error_set(&err, ERR_IO, ORPHANED_MESSAGE);
     else if (r->vitals[rank].pulse.activity == RANK_STARTING)
         error_set(&err, ERR_IO, "its process (pid %d) has died in MPI_Init", m->status.pid);
     else
@@ -370,6 +374,7 @@ bool watch_begin(struct door *door, int n_ranks, double timeout_s, bool starts_r
     struct ranks *r = &the_watch;
     pthread_mutex_lock(&r->lock);
     r->door = door;
+    r->parent = getppid();
     r->n_ranks = n_ranks;
     r->timeout_s = r->wanted_timeout_s = timeout_s;
     const bool ok = r->is_running =
