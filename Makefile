@@ -42,7 +42,7 @@ ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions se
 
 # Files of tests run side by side. They often wait for a server, so there is one more at a time than there are cores.
 TEST_JOBS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
-PYTEST = build/venv/bin/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile
+PYTEST = build/venv/bin/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile --no-loadscope-reorder
 
 LONG_BENCHMARKS = depth million streaming real_geometry
 
