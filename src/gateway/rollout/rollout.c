@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/background_write.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -36,27 +37,66 @@ static void note_workers(struct rollout *r)
     }
 }
 
-/* A disk that fails must not stop a rollback, so the rollout goes on, and the status says so. */
-static void save(struct rollout *r)
+/* Takes `text`, which has been stored unless there is a `failure`. A disk that fails must not stop a
+ * rollback, so the rollout goes on, and the status says so. */
+static void note_saving(struct rollout *r, char *text, const struct error *failure)
+{
+    if (failure && !r->save_error)
+        log_warning("%s; the rollout would not survive a restart", failure->message);
+    free(r->save_error);
+    r->save_error = failure ? xstrdup(failure->message) : NULL;
+    if (failure) {
+        free(text);
+    } else {
+        free(r->saved);
+        r->saved = text;
+    }
+}
+
+static void finish_write(struct rollout *r)
+{
+    struct error err;
+    const bool ok = background_write_finish(r->write, &err);
+    note_saving(r, r->unsaved, ok ? NULL : &err);
+    r->write = NULL;
+    r->unsaved = NULL;
+}
+
+/* The record's text, or NULL if there is nothing to store. */
+static char *text_to_save(struct rollout *r)
 {
     r->saved_s = clock_seconds();
     if (!r->path || !r->saved)
-        return;
+        return NULL;
     note_workers(r);
     char *text = record_text(&r->record);
+    if (strcmp(text, r->saved) != 0)
+        return text;
+    note_saving(r, text, NULL);
+    return NULL;
+}
+
+/* Waits for the disk: a crash must not undo what has been acted on, or confirmed to an admin. */
+static void save(struct rollout *r)
+{
+    if (r->write)
+        finish_write(r);
+    char *text = text_to_save(r);
     struct error err;
-    if (strcmp(text, r->saved) != 0 && !path_write_text(r->path, text, &err)) {
-        if (!r->save_error)
-            log_warning("%s; the rollout would not survive a restart", err.message);
-        free(r->save_error);
-        r->save_error = xstrdup(err.message);
-        free(text);
+    if (text)
+        note_saving(r, text, path_write_text(r->path, text, &err) ? NULL : &err);
+}
+
+/* What changes while the disk is busy goes with the next write. */
+static void save_in_background(struct rollout *r, double now_s)
+{
+    if (r->write && background_write_has_ended(r->write))
+        finish_write(r);
+    if (r->write || now_s - r->saved_s < save_every_s)
         return;
-    }
-    free(r->saved);
-    r->saved = text;
-    free(r->save_error);
-    r->save_error = NULL;
+    r->unsaved = text_to_save(r);
+    if (r->unsaved)
+        r->write = background_write_start(r->path, r->unsaved);
 }
 
 static void log_decision(struct rollout *r, const char *action, const char *reason)
@@ -231,8 +271,7 @@ static void tick(void *self, double now_s)
         rollout_commit(r, before);
     else
         steer(r, &scene);
-    if (now_s - r->saved_s >= save_every_s)
-        save(r);
+    save_in_background(r, now_s);
 }
 
 static void on_outcome(void *self, const struct request_outcome *outcome)

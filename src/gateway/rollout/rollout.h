@@ -19,8 +19,10 @@ struct rollout {
     struct rollout_settings defaults; /* the config's */
     char named_stable[VERSION_BYTES]; /* likewise, or empty */
 
-    char *path;  /* of the record; NULL if there is no state folder */
-    char *saved; /* its text as last written; NULL until the gateway has started */
+    char *path;                     /* of the record; NULL if there is no state folder */
+    char *saved;                    /* its text as last written; NULL until the gateway has started */
+    struct background_write *write; /* under way, or NULL */
+    char *unsaved;                  /* the text of that write */
     char *save_error;
     double saved_s, ticked_s;
     bool is_orphaned; /* the stable version has no replica, and others serve */
