@@ -20,6 +20,15 @@ bool stored_format_check_json(const char *what, const json_t *object, const char
     return version <= newest || stored_format_check(what, (int64_t)MIN(version, INT32_MAX), newest, err);
 }
 
+json_t *stored_format_read(const char *path, const char *key, int newest, struct error *err)
+{
+    json_t *object = json_read_object(path, err);
+    if (stored_format_check_json(path, object, key, newest, err))
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
 bool stored_format_check_folder(const char *folder, int newest, struct error *err)
 {
     char *path = xasprintf("%s/format", folder);

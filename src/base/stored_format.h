@@ -11,5 +11,9 @@ bool stored_format_check(const char *what, int64_t version, int newest, struct e
 bool stored_format_check_json(const char *what, const json_t *object, const char *key, int newest,
                               struct error *err);
 
-/* The same, for a folder with the version in its file `format`. Without that file the version is 1. */
+/* json_read_object, and then that check, which alone fails with ERR_UNSUPPORTED. */
+json_t *stored_format_read(const char *path, const char *key, int newest, struct error *err);
+
+/* stored_format_check for a folder with the version in its file `format`. Without that file the version is 1.
+ */
 bool stored_format_check_folder(const char *folder, int newest, struct error *err);

@@ -170,11 +170,9 @@ bool record_read(struct record *r, const char *path, struct error *err)
 {
     if (access(path, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR))
         return true;
-    json_t *object = json_read_object(path, err);
-    if (!stored_format_check_json(path, object, "format", RECORD_FORMAT, err)) {
-        json_decref(object);
+    json_t *object = stored_format_read(path, "format", RECORD_FORMAT, err);
+    if (!object && err->code == ERR_UNSUPPORTED)
         return false;
-    }
     bool ok = object != NULL;
     const struct json_fields f = {.object = object, .code = ERR_CORRUPT, .ok = &ok, .err = err};
     json_field_require(&f, "format");

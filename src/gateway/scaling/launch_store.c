@@ -106,11 +106,9 @@ static void read_record(struct launcher *l, const struct json_fields *f, bool is
 
 static bool read_store(struct launcher *l, const char *path, struct error *err)
 {
-    json_t *all = json_read_object(path, err);
-    if (!stored_format_check_json(path, all, "format", FORMAT, err)) {
-        json_decref(all);
+    json_t *all = stored_format_read(path, "format", FORMAT, err);
+    if (!all && err->code == ERR_UNSUPPORTED)
         return false;
-    }
     bool ok = all != NULL;
     const struct json_fields f = {.object = all, .code = ERR_CORRUPT, .ok = &ok, .err = err};
     json_field_require(&f, "format");

@@ -93,11 +93,9 @@ enum { PROBES_VERSION = 1 };
 
 json_t *probes_read(const char *path, struct error *err)
 {
-    json_t *root = json_read_object(path, err);
-    if (!root || !stored_format_check_json(path, root, "version", PROBES_VERSION, err)) {
-        json_decref(root);
+    json_t *root = stored_format_read(path, "version", PROBES_VERSION, err);
+    if (!root)
         return NULL;
-    }
     bool ok = true;
     const struct json_fields f = {.object = root, .code = ERR_INVALID, .ok = &ok, .err = err};
     json_field_int(&f, "version", 1, 1, PROBES_VERSION);

@@ -56,11 +56,9 @@ enum { NEWEST_PROFILE = 1 };
 
 bool calibration_read(const char *path, struct calibration *out, struct error *err)
 {
-    json_t *json = json_read_object(path, err);
-    if (!stored_format_check_json(path, json, "version", NEWEST_PROFILE, err)) {
-        json_decref(json);
+    json_t *json = stored_format_read(path, "version", NEWEST_PROFILE, err);
+    if (!json && err->code == ERR_UNSUPPORTED)
         return false;
-    }
     bool ok = json != NULL;
     const struct json_fields f = {.object = json, .code = ERR_USAGE, .ok = &ok, .err = err};
     *out = (struct calibration){0};
