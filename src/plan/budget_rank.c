@@ -26,15 +26,15 @@ static bool allocate_part(const struct budget *b, struct cache_part *part, const
     return true;
 }
 
-static bool has_tower(const struct model *m)
+static bool has_tower(const struct model *m, const struct place *place)
 {
-    return m->vision && place_has_tower(&m->place);
+    return m->vision && place_has_tower(place);
 }
 
 bool budget_has_tower(const struct model *m, int rank)
 {
     const struct place place = layout_place(&m->layout, rank);
-    return m->vision && place_has_tower(&place);
+    return has_tower(m, &place);
 }
 
 bool budget_allocate(const struct budget *b, struct model *m, struct backend *backend,
@@ -49,7 +49,7 @@ bool budget_allocate(const struct budget *b, struct model *m, struct backend *ba
     batch->most_rows = b->step.n_rows;
     if (m->vision)
         m->vision->features = (struct tensor){0};
-    return (!has_tower(m) || pictures_allocate(b, m->vision, backend, &step->pictures, err)) &&
+    return (!has_tower(m, &m->place) || pictures_allocate(b, m->vision, backend, &step->pictures, err)) &&
            backend_new_tensor(backend, &step->ids, DTYPE_I32, b->step.n_rows, 1, MEMORY_SPARSE, err) &&
            backend_new_tensor(backend, &batch->sequences, DTYPE_I32, budget_step_room(b).n_sequences,
                               sequence_words, MEMORY_PLAN, err) &&
@@ -74,7 +74,7 @@ static uint64_t host_bytes(const struct budget *b, const struct model *m)
     const uint64_t row_bytes = m->vocab_size * sizeof(float);
     const uint64_t list_bytes = b->step.n_pages * sizeof(int32_t);
     const uint64_t pass_bytes = m->vision ? pass_input_bytes(b->pass, m->vision) : 0;
-    uint64_t size_bytes = list_bytes / l->cp + (has_tower(m) ? pass_bytes : 0);
+    uint64_t size_bytes = list_bytes / l->cp + (has_tower(m, &m->place) ? pass_bytes : 0);
     /* The driver has each group's step and pass, the logits of all steps in flight, three rows to sample in,
      * and batches to and from the disk. */
     if (m->place.rank == 0)
@@ -83,7 +83,7 @@ static uint64_t host_bytes(const struct budget *b, const struct model *m)
     if (layout_ranks(l) == 1)
         return size_bytes;
     /* Orders wait at each rank, and replies at the driver. */
-    size_bytes += l->pp * list_bytes / l->cp + (has_tower(m) ? pass_bytes : 0) + b->transfer_bytes;
+    size_bytes += l->pp * list_bytes / l->cp + (has_tower(m, &m->place) ? pass_bytes : 0) + b->transfer_bytes;
     if (place_is_last_stage(&m->place))
         size_bytes += sizeof(float) * b->step.n_outputs * model_vocabulary(m, &m->place).n;
     if (m->place.rank == 0)
@@ -95,7 +95,7 @@ static uint64_t host_bytes(const struct budget *b, const struct model *m)
 static uint64_t input_bytes(const struct budget *b, const struct model *m)
 {
     return PLAN_COPIES * sizeof(int32_t) * b->step.n_pages +
-           (has_tower(m) ? pass_input_bytes(b->pass, m->vision) : 0);
+           (has_tower(m, &m->place) ? pass_input_bytes(b->pass, m->vision) : 0);
 }
 
 static enum weight_class class_of(const struct weight_entry *e)
@@ -187,7 +187,7 @@ struct rank_needs budget_measure(const struct budget *b, struct model *m, const 
     model_forward(&s, m, &tensors.batch, tensors.ids);
     scratch_release(&s, 0);
     count_skip_repeats(counter, NULL);
-    if (has_tower(m))
+    if (has_tower(m, &m->place))
         count_tower(&s, m->vision, &tensors.pictures);
     if (r.sizes.n_layers)
         lend_to_experts(&r.sizes, s.peak, m, counter, &tensors);
