@@ -34,7 +34,11 @@ static bool check_format(const struct store *s, struct error *err)
 static bool write_format(const struct store *s, struct error *err)
 {
     char *path = xasprintf("%s/.cairn/format", s->home), *text = xasprintf("%d\n", FORMAT);
-    const bool ok = path_write_text(path, text, err);
+    struct buffer old = {0};
+    struct error absent;
+    const bool ok = (file_read(path, &old, &absent) && strcmp(buffer_text(&old), text) == 0) ||
+                    path_write_text(path, text, err);
+    buffer_free(&old);
     free(text);
     free(path);
     return ok;
