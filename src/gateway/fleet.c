@@ -92,8 +92,10 @@ struct replica *fleet_add(struct fleet *f, const struct replica_spec *spec, doub
                           .since_s = now_s};
     fleet_label(f, r, spec->has_pool ? spec->pool : POOL_PLAIN,
                 spec->version ? spec->version : DEFAULT_VERSION);
-    f->replicas = xgrow(f->replicas, &f->capacity, f->n_replicas + 1, sizeof(struct replica *));
-    f->by_url = xreallocarray(f->by_url, f->capacity, sizeof(struct replica *));
+    if (f->n_replicas == f->capacity) {
+        f->replicas = xgrow(f->replicas, &f->capacity, f->n_replicas + 1, sizeof(struct replica *));
+        f->by_url = xreallocarray(f->by_url, f->capacity, sizeof(struct replica *));
+    }
     const size_t place = place_of(f, base);
     memmove(f->by_url + place + 1, f->by_url + place, (f->n_replicas - place) * sizeof(struct replica *));
     f->by_url[place] = r;
