@@ -105,6 +105,13 @@ static bool lower_limit(int resource, rlim_t most)
     return setrlimit(resource, &limit) == 0;
 }
 
+void child_close_others(void)
+{
+    if (syscall(SYS_close_range, N_STREAMS, ~0U, 0) != 0) /* before Linux 5.9 */
+        for (long fd = sysconf(_SC_OPEN_MAX); fd-- > N_STREAMS;)
+            close((int)fd);
+}
+
 bool child_keep_streams(const int *streams)
 {
     /* If our own standard streams are closed, one of these may sit where another is to go. */
@@ -115,9 +122,7 @@ bool child_keep_streams(const int *streams)
     for (int i = 0; i < N_STREAMS; i++)
         if (dup2(moved[i], i) < 0)
             return false;
-    if (syscall(SYS_close_range, N_STREAMS, ~0U, 0) != 0) /* before Linux 5.9 */
-        for (long fd = sysconf(_SC_OPEN_MAX); fd-- > N_STREAMS;)
-            close((int)fd);
+    child_close_others();
     return true;
 }
 

@@ -41,3 +41,6 @@ bool child_run(const struct child *child, struct child_end *end, struct error *e
  * closes all else. The second takes our handlers and our mask away. */
 bool child_keep_streams(const int *streams);
 bool child_reset_signals(void);
+
+/* Closes every descriptor but the standard streams. */
+void child_close_others(void);

@@ -12,11 +12,11 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/child.h"
 #include "base/environment.h"
 #include "comm/mpi/mpirun.h"
 #include "comm/mpi/processes.h"
@@ -272,9 +272,7 @@ bool keeper_run_if_asked(void)
         return false;
     char *n_ranks = xstrdup(count);
     unsetenv(COUNT_VARIABLE);
-    if (syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) != 0) /* before Linux 5.9 */
-        for (long fd = sysconf(_SC_OPEN_MAX); --fd > STDERR_FILENO;)
-            close((int)fd);
+    child_close_others();
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL); /* again: the shell of the archive's launcher may have cleared it */
