@@ -8,10 +8,9 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/disk_reader.h"
 #include "base/path.h"
 #include "base/stored_format.h"
-
-enum { DISK_BLOCK_BYTES = 4096 };
 
 uint64_t folder_file_bytes(uint64_t size_bytes)
 {

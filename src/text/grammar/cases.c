@@ -1,4 +1,3 @@
-
 #include "base/alloc.h"
 #include "text/grammar/compiler.h"
 
