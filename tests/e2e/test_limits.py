@@ -168,6 +168,25 @@ def looping(n):
     return f"{{% for i in range({n // 1000}) %}}{{% for j in range(1000) %}}{{% endfor %}}{{% endfor %}}"
 
 
+def comparing(rig, n):
+    """The messages earn twice the limit. A comparison is charged in full, but ends at its first byte."""
+    steps_each = 1 << 18
+    source = (
+        f"{{% for i in range({n // steps_each + 1}) %}}{{{{ messages[0].content < messages[1].content }}}}"
+    )
+    messages = [{"role": "user", "content": letter * 32 * steps_each} for letter in "ab"]
+    return rendering(lambda _: source + "{% endfor %}", {"messages": messages})(rig, n)
+
+
+def picture_tokens(rig, n):
+    """A picture has a token for each square of 28 pixels, and only its header is read."""
+    settings = json.loads((TINY_K31 / "preprocessor_config.json").read_text())
+    settings["media_proc_cfg"] |= {"in_patch_limit": 1 << 18}
+    part = {"type": "image_url", "image_url": {"url": data_url(png_claiming(7168, 7168), "image/png")}}
+    body = chat([part] * (n // (7168 // 28) ** 2 + 1))
+    return rig.run("tokenize", rig.model({"preprocessor_config.json": settings}), "--request", rig.file(body))
+
+
 def sparse(rig, n):
     os.truncate(file := rig.file(""), n)
     return rig.run("tokenize", TINY_K31, "--file", file)
@@ -325,6 +344,7 @@ PROBES = {
     "A namespace's name": (namespace, "{} characters"),
     "Steps of a trace": (tracing("steps"), "to {}"),
     "Wait for a trace": (tracing("seconds"), "to {}"),
+    "Tokens that `/tokenize` lists": (picture_tokens, "too many to list"),
     "Alternatives for one value": (obeying(lambda n: {"anyOf": [{}] * n}), "{} alternatives"),
     "Constants for one value": (obeying(lambda n: {"enum": list(range(n))}), "{} values"),
     "A chain of references": (obeying(chain), "{} references"),
@@ -375,6 +395,7 @@ PROBES = {
     ),
     "Memory for a rendering": (rendering(hoarding, chat("a" * 1_000_000)), "{mib} MiB of memory"),
     "Steps of a rendering": (rendering(looping), "steps"),
+    "Steps with any variables": (comparing, "{} steps"),
     "A file that is read whole": (sparse, "larger than {gib} GiB"),
     "Nesting of a config": (lambda rig, n: loading(rig, {"config.json": "[" * n + "]" * n}), "depth"),
     "A shard's header": (lambda rig, n: loading(rig, {SHARD: struct.pack("<Q", n)}), "{millions} MB"),
@@ -420,7 +441,6 @@ CONSTANTS = {
     "Time of a poppler child": ("image/pdf_tools.c", "TIMEOUT_S"),
     "Depth while rendering": ("text/template/vm.h", "VM_MAX_DEPTH"),
     "Steps of a rendering": ("text/template/template.c", "BASE_STEPS"),
-    "Steps with any variables": ("text/template/template.c", "MAX_STEPS"),
     "An answer of the hub": ("checkpoint/hub/remote.c", "MAX_ANSWER_BYTES"),
     "Pages of the hub's list": ("checkpoint/hub/remote.c", "MAX_PAGES"),
     "Stored responses": ("protocol/responses/store.c", "MAX_RECORDS"),

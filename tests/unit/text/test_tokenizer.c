@@ -1,4 +1,5 @@
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -206,6 +207,23 @@ static void other_kinds_are_refused_by_name(void **state)
     }
 }
 
+/* The pages are never touched, so they take no memory. */
+static void a_text_of_more_than_512_mib_is_refused(void **state)
+{
+    (void)state;
+    const size_t length = (512 << 20) + 1;
+    char *text = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(text != MAP_FAILED);
+    struct error err;
+    struct tokenizer *t = open_json("", "", &err);
+    assert_ok(t, &err);
+    struct id_list ids = {0};
+    assert_fails(tokenizer_encode(t, text, length, ENCODE_PLAIN, &ids, &err), &err, "longer than 512 MiB");
+    id_list_free(&ids);
+    tokenizer_close(t);
+    munmap(text, length);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -215,6 +233,7 @@ int main(void)
         cmocka_unit_test(foreign_text_never_gives_a_control_token),
         cmocka_unit_test(the_frame_is_optional),
         cmocka_unit_test(other_kinds_are_refused_by_name),
+        cmocka_unit_test(a_text_of_more_than_512_mib_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
