@@ -7,7 +7,7 @@
 #   make archive     a tar there that runs on other systems, and older ones; ARCH=aarch64 cross-builds it
 #   make test-packages  all of those, made from a clone and used outside it
 #   make test        unit tests, end-to-end tests, and the Arm kernels under qemu
-#   make test-long   the end-to-end tests that take longest, which `make test` leaves out
+#   make test-long   the end-to-end tests that `make test` leaves out, and some of the server's on the stand-in
 #   make lint        formatting, clang-tidy, the layers, CANN's declarations, ruff and mypy
 #   make format      rewrite the sources in the project's layout
 #   make fuzz        libFuzzer on the parsers: SECONDS for each of TARGETS, or of all
@@ -37,7 +37,7 @@ install uninstall: export CAIRN_PREFIX := $(PREFIX)
 install uninstall: export CAIRN_DESTDIR := $(DESTDIR)
 MAKEOVERRIDES =
 
-# The tests of the server that `make test` repeats on the Ascend stand-in. All of them would take too long.
+# The tests of the server that `make test-long` repeats on the Ascend stand-in. All of them would take too long.
 ON_STANDIN = batching prefix_cache disk_cache handover vision api_completions server_life server_ranks
 
 # Files of tests run side by side. They often wait for a server, so there is one more at a time than there are cores.
@@ -102,10 +102,10 @@ test: test-tools
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure
 	scripts/test-arm kernels $(OPTIONS)
 	$(PYTEST) -m "not long"
-	CAIRN_TEST_DEVICE=ascend $(PYTEST) -m "not slow_on_standin" $(ON_STANDIN:%=tests/e2e/test_%.py)
 
 test-long: test-tools
 	$(PYTEST) -m long
+	CAIRN_TEST_DEVICE=ascend $(PYTEST) -m "not slow_on_standin" $(ON_STANDIN:%=tests/e2e/test_%.py)
 
 lint:
 	@scripts/install-packages compiler libraries ranks python test lint

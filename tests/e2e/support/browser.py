@@ -21,6 +21,17 @@ OFFLINE = [
     "--no-pings",
 ]
 
+UNUSED_FEATURES = [
+    # Each new window would load pages for its own controls, which costs more than most tests do.
+    *["InitialWebUI", "PreloadTopChromeWebUI", "SpareRendererForSitePerProcess", "WebUIReloadButton"],
+    *["WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup", "WebUIOmniboxPopup"],
+    # Playwright turns these off, but only the last such flag counts.
+    *["AimEnabled", "AvoidCorsURLLoaderRestartOnRedirect", "AvoidUnnecessaryBeforeUnloadCheckSync"],
+    *["DestroyProfileOnBrowserClose", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades", "LensOverlay"],
+    *["MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PaintHolding", "PreconnectToSearch"],
+    *["SuppressFullscreenFromUnfocusedView", "ThirdPartyStoragePartitioning"],
+]
+
 
 def find_chromium():
     path = shutil.which("chromium")
@@ -36,7 +47,8 @@ def launch():
     path = find_chromium()
     expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+        flags = [*OFFLINE, f"--disable-features={','.join(UNUSED_FEATURES)}"]
+        yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
 class Tab:

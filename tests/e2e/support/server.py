@@ -118,7 +118,9 @@ class Server:
         return certificate and ssl.create_default_context(cafile=certificate)
 
     def client_options(self, package):
-        transport = package.DefaultHttpxClient(trust_env=False, verify=self.tls() or True)
+        # A bare context trusts nobody. The default one would read every authority's certificate each time.
+        trust = self.tls() or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        transport = package.DefaultHttpxClient(trust_env=False, verify=trust)
         return {"api_key": self.key or "none", "max_retries": 0, "timeout": TIMEOUT, "http_client": transport}
 
     def openai(self, **options):
