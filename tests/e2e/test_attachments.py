@@ -126,9 +126,9 @@ def test_images_and_documents_in_tool_results(api):
 
 
 def test_a_changed_image_misses_the_cache_and_the_same_one_hits(tiny_server):
-    pixels = noise(80, 120).tobytes()
+    pixels = noise(80, 120, seed="changed").tobytes()
     changed = pixels[:-1] + bytes([pixels[-1] ^ 128])
-    opening = says("system", encoded(noise(6, 6).tobytes()))
+    opening = says("system", encoded(noise(6, 6, seed="opening").tobytes()))
 
     def ask(size, data):
         image = CHAT.image(saved(Image.frombytes("RGB", size, data)))

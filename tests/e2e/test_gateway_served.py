@@ -14,6 +14,7 @@ from support.server import Server
 CHAT = "/v1/chat/completions"
 KEY = ("--api-key", "shared")
 GREEDY = {"temperature": 0, "max_tokens": 6}
+LETTERS = {"temperature": 0, "max_output_tokens": 16, "logit_bias": {"97": 100}}  # so a response has an item
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_the_other_routes(gateway, servers):
 @pytest.mark.parametrize("streams", [False, True])
 def test_a_stored_response_is_found_on_its_worker(gateway, streams):
     def respond(**body):
-        body |= {"max_output_tokens": 16, "stream": streams}
+        body |= LETTERS | {"stream": streams}
         if streams:
             return json.loads(gateway.events("/v1/responses", body)[-1][1])["response"]
         return gateway.post("/v1/responses", body)
@@ -99,7 +100,7 @@ def test_a_stored_response_is_found_on_its_worker(gateway, streams):
 
 
 def test_a_response_on_a_drained_worker_gets_the_error_at_which_clients_send_all(gateway):
-    body = {"input": "hello", "max_output_tokens": 16}
+    body = {"input": "hello"} | LETTERS
     first = gateway.request("POST", "/v1/responses", body)
     [home] = [
         url for url, r in gateway.replicas().items() if str(r["id"]) == first.headers["X-Cairn-Replica"]

@@ -83,7 +83,7 @@ def test_pictures(server):
 
 
 def test_a_tool_call(server):
-    body = {"messages": HI, "max_tokens": 300, "logit_bias": HURRY, **CALL_FIXED}
+    body = {"messages": HI, "max_tokens": 300, "logit_bias": HURRY, "seed": 1, **CALL_FIXED}
     [call] = server.post("/v1/chat/completions", body)["choices"][0]["message"]["tool_calls"]
     assert json.loads(call["function"]["arguments"])["sizes"] == [1, 2]
 

@@ -43,7 +43,7 @@ def test_generate_streams_what_run_prints(calls, cairn, tiny_k31):
 
 def test_generate_reads_images(calls, cairn, tiny_k31, tmp_path):
     path = tmp_path / "a.png"
-    path.write_bytes(noise_png(60, 30))
+    path.write_bytes(noise_png(60, 30, seed=1))
     parts = [
         {"type": "image_url", "image_url": data_url(path.read_bytes())},
         {"type": "text", "text": "héllo"},
@@ -86,9 +86,9 @@ def test_stops_and_biases(calls):
 def test_a_generated_call_sent_back_renders_to_the_same_ids(calls, cairn, tiny_k31):
     values = {"s": {"const": 'é"\n'}, "n": {"type": "integer", "minimum": 0, "maximum": 99}}
     schema = {"type": "object", "properties": values, "required": ["s", "n"], "additionalProperties": False}
-    body = CHAT | {"tools": [declare("f", parameters=schema)], "tool_choice": declare("f")}
+    body = CHAT | {"tools": [declare("f", parameters=schema)], "tool_choice": declare("f"), "seed": 1}
     body["logit_bias"] = {ord("1"): 50, ord('"'): 100}  # so that the noise numbers its first call 1
-    [(reply, _), (cut, _)] = calls("generate", body | {"max_tokens": 400, "seed": 1}, "generate", body)
+    [(reply, _), (cut, _)] = calls("generate", body | {"max_tokens": 400}, "generate", body)
     assert (cut["finish_reason"], cut.get("tool_calls")) == ("length", None)
     assert reply["finish_reason"] == "tool_calls"
     [call] = reply["tool_calls"]
@@ -102,7 +102,7 @@ def test_a_generated_call_sent_back_renders_to_the_same_ids(calls, cairn, tiny_k
 
 def test_rules_outlast_ignore_eos_but_cannot_follow_a_partial_message(calls):
     wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 7}}}
-    body = CHAT | {"response_format": wanted, "ignore_eos": True, "max_tokens": 80}
+    body = CHAT | {"response_format": wanted, "ignore_eos": True, "max_tokens": 80, "seed": 1}
     begun = body | {"messages": [says("assistant", "{", partial=True)]}
     [(reply, _), (error, _)] = calls("generate", body, "generate", begun)
     assert (json.loads(reply["text"]), len(reply["ids"])) == (7, 80)

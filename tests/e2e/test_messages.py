@@ -54,7 +54,9 @@ def test_the_package_parses_structured_output(smol_server):
     class Answer(pydantic.BaseModel):
         is_capital: bool
 
-    reply = smol_server.anthropic().messages.parse(model="any", max_tokens=50, output_format=Answer, **GO)
+    reply = smol_server.anthropic().messages.parse(
+        model="any", max_tokens=50, output_format=Answer, extra_body={"temperature": 0}, **GO
+    )
     assert isinstance(reply.parsed_output, Answer)
 
 
@@ -236,7 +238,9 @@ def test_a_full_context_is_reported_as_claude_code_reads_it(cairn, tiny_k31):
 
 def test_keep_alives_are_events_that_change_nothing(cairn, tiny_k31):
     with Server(cairn, tiny_k31, "--keep-alive", 0.01) as server:
-        events = named_events(server, PATH, {"messages": [says("user", "x" * 6000)], "max_tokens": 1})
+        events = named_events(
+            server, PATH, {"messages": [says("user", "x" * 6000)], "max_tokens": 1, "seed": 1}
+        )
         assert [event["type"] for event in events[:2]] == ["message_start", "ping"]
         ask(server, messages=[says("user", "y" * 3000)], **ONE_CALL, **BRIEF)
 

@@ -3,10 +3,10 @@
 import json
 import shlex
 import shutil
+import socket
 
 import pytest
 
-from load_clients import free_port
 from plan import MEMORY_TOLERANCE, command_words, device_peak, on_standin, started
 from support.ranks import Job
 from support.server import Server
@@ -116,7 +116,16 @@ def test_a_layout_across_nodes_starts_under_mpirun(cairn, tiny_k31, host_file, t
             assert_as_planned(announced, layout)
 
 
-def test_pools_start_and_hand_over(cairn, long_model, host_file):
+@pytest.fixture
+def port():
+    """It stays bound, so that no other test is given it, but a server may listen on it."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+def test_pools_start_and_hand_over(cairn, long_model, host_file, port):
     question = (
         "--hardware",
         host_file,
@@ -132,7 +141,6 @@ def test_pools_start_and_hand_over(cairn, long_model, host_file):
     (pools,) = cairn.json("plan", long_model, *question)["pools"]
     for role in ("prefill", "decode"):
         assert pools[role]["server"]["context_tokens"] < 2**20, "memory decides, so each reserve shows"
-    port = free_port()
 
     def serve(role):
         command = pools[role]["command"].replace("$PREFILL_HOST", "127.0.0.1")

@@ -49,7 +49,8 @@ def test_the_package_parses_structured_output(smol_server):
     class Answer(pydantic.BaseModel):
         is_capital: bool
 
-    with smol_server.openai().responses.stream(model="any", input="Paris?", text_format=Answer) as stream:
+    call = {"model": "any", "input": "Paris?", "temperature": 0}
+    with smol_server.openai().responses.stream(text_format=Answer, **call) as stream:
         assert isinstance(stream.get_final_response().output_parsed, Answer)
 
 
@@ -266,7 +267,7 @@ def test_a_full_context_is_reported_as_codex_reads_it(cairn, tiny_k31):
 
 def test_keep_alives_are_events_that_change_nothing(cairn, tiny_k31):
     with Server(cairn, tiny_k31, "--keep-alive", 0.01) as server:
-        events = response_events(server, input="x" * 6000, max_output_tokens=1)
+        events = response_events(server, input="x" * 6000, max_output_tokens=1, seed=1)
         assert [event["type"] for event in events].count("response.in_progress") > 1
         respond(server, tools=[WEATHER], **ONE_CALL | {"input": "y" * 3000}, **BRIEF)
 

@@ -182,7 +182,11 @@ def test_a_chat_edits_lines_remembers_and_forgets(start_chat, run):
 
 @pytest.fixture
 def files(tmp_path):
-    contents = {"a b.png": noise_png(60, 30), "c.pdf": make_pdf([Page("Hi", (72, 72))]), "d.txt": b"Words"}
+    contents = {
+        "a b.png": noise_png(60, 30, seed=1),
+        "c.pdf": make_pdf([Page("Hi", (72, 72))]),
+        "d.txt": b"Words",
+    }
     for name, data in contents.items():
         (tmp_path / name).write_bytes(data)
     return [tmp_path / name for name in contents]

@@ -105,7 +105,7 @@ def test_the_memory_for_requests_gives_way_to_the_model(cairn, smollm2):
     with Server(cairn, smollm2, "--memory", "330M") as s:
         assert "streamed" not in s.log()
         assert s.metrics()["cairn_request_memory_limit_bytes"] < (330 << 20) / 8
-        assert s.post(CHAT, HELLO)["choices"][0]["message"]["content"]
+        assert s.post(CHAT, HELLO | {"temperature": 0})["choices"][0]["message"]["content"]
 
 
 @pytest.mark.cpu_only("--memory bounds the process")

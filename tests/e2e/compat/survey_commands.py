@@ -106,7 +106,7 @@ class Runs:
 def run_models(run, site):
     model, brief = (site.model, "--threads", 1), ("--prompt", 8, "--generate", 2)
     run("--version")
-    run("run", *model, "Hi", "--max-tokens", 1, "--ignore-eos")
+    run("run", *model, "Hi", "--max-tokens", 1, "--ignore-eos", "--seed", 1)
     run("score", *model, "--ids", "1,2,3", "--greedy", 1)
     run("tokenize", site.model, "--text", "Hi")
     run("bench", *model, *brief, "--tp", 2)

@@ -141,7 +141,7 @@ def library(site):
     } | examples.BRIEF
     for function, request in [
         ("cairn_generate", chat | tools),
-        ("cairn_generate", {"prompt": "Hi", "max_tokens": 1, "ignore_eos": True}),
+        ("cairn_generate", {"prompt": "Hi", "max_tokens": 1, "ignore_eos": True, "seed": 1}),
         ("cairn_score", {"prompt": "Hi there", "greedy": 1}),
     ]:
         facts.add_shape(f"{function} returns", c.call(function, model, request))

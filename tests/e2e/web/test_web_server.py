@@ -42,7 +42,10 @@ def test_stop_ends_the_work_on_the_server(browser, smol_server):
         return smol_server.metrics()["cairn_generated_tokens_total"]
 
     def without_end(route):
-        route.continue_(post_data=route.request.post_data_json | {"ignore_eos": True, "max_tokens": 4000})
+        route.continue_(
+            post_data=route.request.post_data_json
+            | {"ignore_eos": True, "max_tokens": 4000, "temperature": 0}
+        )
 
     with Tab(browser, smol_server.url) as tab:
         before = generated()
