@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #include "base/dtype.h"
-#include "kernels/panel.h"
+#include "kernels/gemm.h"
 
 enum { TILE_KEYS = GROUP_INPUTS };
 
@@ -20,6 +20,7 @@ struct glu_caps {
 struct kda_token {
     const float *q, *k, *v, *decay;
     float beta;
+    float *out;
 };
 
 /* Up to 64 rows of a cache, wherever they lie. */
@@ -51,10 +52,22 @@ static inline float tile_value(const struct key_tile *tile, int row, int column,
     return value;
 }
 
-/* A softmax in progress: the largest score so far, and the sum of exp(score - largest). */
+/* A softmax in progress: one of its scores, and the sum of exp(score - level). */
 struct running_softmax {
-    float largest, sum;
+    float level, sum;
 };
+
+/* A tile raises the level only for a score that passes it by more than this. That is seldom, so what was summed
+ * before need seldom be scaled. */
+static const float SOFTMAX_HEADROOM = 4;
+
+enum { FEW_QUERIES = 4 };
+
+/* Whether times_keys or times_values takes it. So few queries would not repay packing. */
+static inline bool tile_meets_unpacked(const struct key_tile *tile, int width, int n_queries)
+{
+    return n_queries <= FEW_QUERIES && tile->type == DTYPE_F16 && width % PANEL_OUTPUTS == 0;
+}
 
 /* What pack_pairs puts in half a lane. */
 static inline uint16_t tile_half(const struct key_tile *tile, int row, int column, int width)
@@ -88,13 +101,17 @@ struct vector_kernels {
     /* With f = x + bias: y = exp(lower_bound * sigmoid(rate * f)), or, if the bound is 0, exp(-rate *
      * softplus(f)). */
     void (*kda_decay)(float *y, const float *x, const float *bias, float rate, float lower_bound, int n);
-    /* Decays the state [key][value], corrects it by the delta rule, and reads `out` from it. */
-    void (*kda_step)(float *out, float *state, const struct kda_token *token, int n);
+    /* Each token in turn decays the state [key][value], corrects it by the delta rule, and reads from it. */
+    void (*kda_steps)(float *state, const struct kda_token *tokens, int n_tokens, int n);
 
     /* Both write f32 panels, padded with zeros. The keys' two panels have the tile's rows as their outputs,
      * and `width` inputs. The values' panels have `width` outputs, and the tile's rows as their one group. */
     void (*pack_keys)(float *panels, const struct key_tile *tile, int width);
     void (*pack_values)(float *panels, const struct key_tile *tile, int width);
+    /* What this path's f32 kernel gives with all of those panels, to the bit. The tile stands for the block's `w`,
+     * and as many bytes as it has are prefetched. A product with a key beyond the tile is arbitrary. */
+    void (*times_keys)(const struct gemm_block *b, const struct key_tile *tile, int width);
+    void (*times_values)(const struct gemm_block *b, const struct key_tile *tile, int width);
     /* As pack_keys, for BF16 or a scaled type, but a lane holds two values: as they are, or I8 widened to
      * I16. `n_pairs` is at least half the width, and what is beyond that is zero. */
     void (*pack_pairs)(int32_t *panels, const struct key_tile *tile, int width, int n_pairs);

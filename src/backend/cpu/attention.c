@@ -49,7 +49,7 @@ static void store_result(const struct attention_job *job, int row, int head, str
     else
         memset(y, 0, width * sizeof *y);
     if (job->is_partial)
-        y[width] = result.softmax->largest + logf(result.softmax->sum);
+        y[width] = result.softmax->level + logf(result.softmax->sum);
 }
 
 static void attend(const void *argument, size_t task, int worker)

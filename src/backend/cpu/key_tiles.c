@@ -55,18 +55,16 @@ void tile_prefetch(const struct key_tile *tile, int width)
     }
 }
 
-void tile_multiply(const struct tile_product *p, struct lookahead *ahead)
+void tile_multiply(const struct gemm_kernel *kernel, struct gemm_block b, int n_outputs, int n_inputs,
+                   size_t ahead_bytes)
 {
-    const int n_groups = CEIL_DIV(p->width, GROUP_INPUTS);
-    const char *panel = p->panels;
-    for (int key = 0; key < p->n_keys;
-         key += PANEL_OUTPUTS, panel += n_groups * panel_group_bytes(p->kernel->format))
-        p->kernel->run(&(struct gemm_block){.y = p->y + key,
-                                            .y_stride = TILE_KEYS,
-                                            .x = p->queries,
-                                            .x_group_bytes = p->group_bytes,
-                                            .w = panel,
-                                            .n_rows = p->n_queries,
-                                            .n_groups = n_groups,
-                                            .ahead = lookahead_take(ahead)});
+    const int n_panels = CEIL_DIV(n_outputs, PANEL_OUTPUTS);
+    const size_t share_bytes = ahead_bytes / n_panels;
+    b.n_groups = CEIL_DIV(n_inputs, GROUP_INPUTS);
+    for (int panel = 0; panel < n_panels; panel++) {
+        kernel->run(&b);
+        b.y += PANEL_OUTPUTS;
+        b.w = (const char *)b.w + b.n_groups * panel_group_bytes(kernel->format);
+        b.ahead = (const char *)b.ahead + share_bytes;
+    }
 }

@@ -40,14 +40,7 @@ static inline const void *lookahead_take(struct lookahead *ahead)
     return ahead->next - ahead->share_bytes;
 }
 
-/* The products of prepared queries with a packed tile. */
-struct tile_product {
-    const struct gemm_kernel *kernel;
-    float *y;            /* [query][TILE_KEYS] */
-    const void *queries; /* records, [group][query] */
-    size_t group_bytes;
-    const void *panels;
-    int n_queries, n_keys, width;
-};
-
-void tile_multiply(const struct tile_product *p, struct lookahead *ahead);
+/* Multiplies a block's rows by all the panels of a packed tile, which start at its `w`. Between them they fetch
+ * `ahead_bytes` from its `ahead`. */
+void tile_multiply(const struct gemm_kernel *kernel, struct gemm_block b, int n_outputs, int n_inputs,
+                   size_t ahead_bytes);

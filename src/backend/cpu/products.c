@@ -3,10 +3,11 @@
 enum {
     STREAMING_ROWS = 2, /* up to these, a product waits for memory and not for arithmetic */
     STREAM_AHEAD_BYTES = 2048,
+    STORE_AHEAD_PANELS = 16,
     MAX_BLOCK_ROWS = 264, /* a multiple of every kernel's tile */
     MIN_BLOCK_ROWS = 48,
     MAX_TASK_PANELS = 8,
-    TASKS_PER_WORKER = 8, /* enough that none waits long for the last */
+    TASKS_PER_WORKER = 16, /* enough that none waits long for the last */
     PANEL_SUMS = MAX_BLOCK_ROWS * PANEL_OUTPUTS,
     /* Keeps the groups of a long input from all falling in the same sets of the cache. */
     GROUP_SKEW_BYTES = 25 * CACHE_LINE_BYTES,
@@ -117,11 +118,15 @@ static void add_bias(const struct vector_kernels *vector, float *sums, const str
 static void store(const float *sums, const struct task *t)
 {
     const struct product *p = t->product;
+    const size_t rows_ahead = CEIL_DIV((size_t)STORE_AHEAD_PANELS, t->n_panels);
     for (size_t row = 0; row < (size_t)t->n_rows; row++) {
         float *y = p->y + (t->first_row + row) * p->y_stride + (size_t)t->first_panel * PANEL_OUTPUTS;
         for (int panel = 0; panel < t->n_panels; panel++, y += PANEL_OUTPUTS) {
             const float *from = sums + ((size_t)panel * t->n_rows + row) * PANEL_OUTPUTS;
             const int n = panel_outputs(t, panel);
+            /* No hardware guesses the rows, and stores would wait for them one at a time. */
+            for (size_t at = 0; at < PANEL_OUTPUTS && row + rows_ahead < (size_t)t->n_rows; at += CACHE_LINE_BYTES / sizeof *y)
+                __builtin_prefetch(y + rows_ahead * p->y_stride + at, 1);
             if (n == PANEL_OUTPUTS) /* a constant size needs no call */
                 memcpy(y, from, PANEL_OUTPUTS * sizeof *y);
             else
@@ -196,7 +201,7 @@ void products_run(const struct call *call, struct worker_areas areas, struct pro
     /* Each block unpacks the weights anew, so blocks are smaller only where workers would want for tasks. */
     size_t n_pieces = cut_rows(products, count, MAX_BLOCK_ROWS);
     for (int rows = MAX_BLOCK_ROWS / 2;
-         rows >= MIN_BLOCK_ROWS && n_pieces < (size_t)call_workers(call) * TASKS_PER_WORKER / 2; rows /= 2)
+         rows >= MIN_BLOCK_ROWS && n_pieces < (size_t)call_workers(call) * TASKS_PER_WORKER / 4; rows /= 2)
         n_pieces = cut_rows(products, count, rows);
     const size_t fair_panels = MAX(1, n_pieces / ((size_t)call_workers(call) * TASKS_PER_WORKER));
     size_t n_tasks = 0;

@@ -87,18 +87,38 @@ void cpu_short_conv(struct call *call, const void *record)
         pool_run(call->pool, op->batch->sequences.n_rows * job.n_blocks, convolve_block, &job);
 }
 
+enum { RUN_TOKENS = 32 }; /* that the kernel takes at once */
+
 struct kda_job {
     const struct kda_op *op;
     const struct vector_kernels *vector;
-    struct worker_areas tokens; /* q, k and the decay */
+    struct worker_areas tokens; /* q, k and the decay, for each of a run */
 };
+
+static struct kda_token prepare_token(const struct kda_job *job, float *memory, int row, size_t head)
+{
+    const struct kda_op *op = job->op;
+    const struct vector_kernels *vector = job->vector;
+    const int n = op->q.width / op->beta.width;
+    const size_t at = head * n;
+    float *q = memory;
+    float *k = q + n;
+    float *decay = k + n;
+    const float *raw_q = f32_row(op->q, row) + at;
+    const float *raw_k = f32_row(op->k, row) + at;
+    vector->scale(q, raw_q, 1 / sqrtf((vector->dot(raw_q, raw_q, n) + op->eps) * (float)n), n);
+    vector->scale(k, raw_k, 1 / sqrtf(vector->dot(raw_k, raw_k, n) + op->eps), n);
+    vector->kda_decay(decay, f32_row(op->decay, row) + at, vector_values(op->decay_bias) + at,
+                      vector_values(op->rate)[head], op->lower_bound, n);
+    const float beta = 1 / (1 + expf(-f32_row(op->beta, row)[head]));
+    return (struct kda_token){q, k, f32_row(op->v, row) + at, decay, beta, .out = f32_row(op->y, row) + at};
+}
 
 /* One head of one sequence. Its state stays in the cache for all of the sequence's rows. */
 static void scan_part(const struct kda_job *job, const struct batch_sequence *sequence, size_t head,
                       int worker)
 {
     const struct kda_op *op = job->op;
-    const struct vector_kernels *vector = job->vector;
     const int n = op->q.width / op->beta.width;
     const size_t at = head * n;
 
@@ -109,19 +129,13 @@ static void scan_part(const struct kda_job *job, const struct batch_sequence *se
     else if (sequence->source_slot != sequence->target_slot)
         memcpy(state, f32_row(op->state, sequence->source_slot) + at * n, state_bytes);
 
-    float *q = area_of(job->tokens, worker);
-    float *k = q + n;
-    float *decay = k + n;
-    for (int row = sequence->first_row; row < sequence->first_row + sequence->n_rows; row++) {
-        const float *raw_q = f32_row(op->q, row) + at;
-        const float *raw_k = f32_row(op->k, row) + at;
-        vector->scale(q, raw_q, 1 / sqrtf((vector->dot(raw_q, raw_q, n) + op->eps) * (float)n), n);
-        vector->scale(k, raw_k, 1 / sqrtf(vector->dot(raw_k, raw_k, n) + op->eps), n);
-        vector->kda_decay(decay, f32_row(op->decay, row) + at, vector_values(op->decay_bias) + at,
-                          vector_values(op->rate)[head], op->lower_bound, n);
-        const float beta = 1 / (1 + expf(-f32_row(op->beta, row)[head]));
-        vector->kda_step(f32_row(op->y, row) + at, state,
-                         &(struct kda_token){q, k, f32_row(op->v, row) + at, decay, beta}, n);
+    float *memory = area_of(job->tokens, worker);
+    for (int done = 0; done < sequence->n_rows; done += RUN_TOKENS) {
+        struct kda_token tokens[RUN_TOKENS];
+        const int n_tokens = MIN(RUN_TOKENS, sequence->n_rows - done);
+        for (int i = 0; i < n_tokens; i++)
+            tokens[i] = prepare_token(job, memory + (size_t)3 * i * n, sequence->first_row + done + i, head);
+        job->vector->kda_steps(state, tokens, n_tokens, n);
     }
 }
 
@@ -139,7 +153,7 @@ void cpu_kda(struct call *call, const void *record)
     const struct kda_op *op = record;
     const size_t n_heads = (size_t)op->beta.width;
     const struct kda_job job = {op, call->device->vector,
-                                call_take_each(call, 3 * (op->q.width / n_heads), sizeof(float))};
+                                call_take_each(call, (size_t)3 * RUN_TOKENS * (op->q.width / n_heads), sizeof(float))};
     if (!call_is_measuring(call))
         pool_run(call->pool, n_heads * op->batch->sequences.n_rows, scan_head, &job);
 }

@@ -108,12 +108,12 @@ static void residual_mix_row(const struct row_job *job, int row, int worker)
             softmax = (struct running_softmax){score, 1};
             continue;
         }
-        if (score > softmax.largest) {
-            const float shrink = expf(softmax.largest - score);
+        if (score > softmax.level) {
+            const float shrink = expf(softmax.level - score);
             vector->scale(y, y, shrink, n);
             softmax = (struct running_softmax){score, softmax.sum * shrink};
         }
-        const float weight = expf(score - softmax.largest);
+        const float weight = expf(score - softmax.level);
         vector->add_scaled(y, v, weight, n);
         softmax.sum += weight;
     }

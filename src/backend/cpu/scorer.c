@@ -64,10 +64,14 @@ void scorer_set_keys(struct scorer *s, const struct key_tile *tile)
 
 static void score_by_products(const struct scorer *s, float scores[TILE_KEYS], int row, const void *ahead)
 {
-    tile_multiply(&(struct tile_product){s->gemm, s->products, s->queries + row * s->row_bytes,
-                                         s->n_heads * gemm_record_bytes(s->gemm->input), s->keys, s->n_heads,
-                                         TILE_KEYS, s->width},
-                  &(struct lookahead){ahead, s->row_bytes / s->n_heads * PANEL_OUTPUTS});
+    const struct gemm_block b = {.y = s->products,
+                                 .y_stride = TILE_KEYS,
+                                 .x = s->queries + row * s->row_bytes,
+                                 .x_group_bytes = s->n_heads * gemm_record_bytes(s->gemm->input),
+                                 .w = s->keys,
+                                 .n_rows = s->n_heads,
+                                 .ahead = ahead};
+    tile_multiply(s->gemm, b, TILE_KEYS, s->width, s->row_bytes / s->n_heads * TILE_KEYS);
     s->device->vector->index_scores(scores, s->products, s->weights + (size_t)row * s->n_heads, s->n_heads);
 }
 

@@ -7,11 +7,11 @@ void attended_fold(const struct attention_setting *s, struct attended total, str
     const struct vector_kernels *vector = s->device->vector;
     if (part.softmax->sum == 0)
         return;
-    const float rise = part.softmax->largest - total.softmax->largest;
+    const float rise = part.softmax->level - total.softmax->level;
     const float factor = expf(-fabsf(rise));
     if (rise > 0) {
         vector->scale(total.values, total.values, factor, s->value_width);
-        *total.softmax = (struct running_softmax){part.softmax->largest, total.softmax->sum * factor};
+        *total.softmax = (struct running_softmax){part.softmax->level, total.softmax->sum * factor};
     }
     vector->add_scaled(total.values, part.values, rise > 0 ? 1 : factor, s->value_width);
     total.softmax->sum += part.softmax->sum * (rise > 0 ? 1 : factor);
@@ -19,8 +19,8 @@ void attended_fold(const struct attention_setting *s, struct attended total, str
 
 size_t sweep_floats(const struct attention_setting *s)
 {
-    return ((size_t)SWEEP_QUERIES + TILE_KEYS) * ROUND_UP((size_t)s->key_width, GROUP_INPUTS) +
-           ((size_t)SWEEP_QUERIES + s->padded_width) * TILE_KEYS;
+    const size_t padded = ROUND_UP((size_t)s->key_width, GROUP_INPUTS);
+    return SWEEP_QUERIES * (padded + TILE_KEYS) + TILE_KEYS * MAX(padded, (size_t)s->padded_width);
 }
 
 static const int32_t *selection_of(const struct attention_setting *s, struct row_block block)
@@ -70,9 +70,8 @@ void sweep_begin(struct sweep *p, float *memory)
     p->chosen = selection_of(s, p->block);
     const size_t padded = ROUND_UP((size_t)s->key_width, GROUP_INPUTS);
     p->queries = memory;
-    p->key_panels = p->queries + SWEEP_QUERIES * padded;
-    p->scores = p->key_panels + TILE_KEYS * padded;
-    p->value_panels = p->scores + (size_t)SWEEP_QUERIES * TILE_KEYS;
+    p->scores = p->queries + SWEEP_QUERIES * padded;
+    p->panels = p->scores + (size_t)SWEEP_QUERIES * TILE_KEYS;
     for (int head = 0; head < p->n_heads; head++)
         for (int row = 0; row < n_rows; row++)
             set_query(p, head * n_rows + row,
@@ -82,9 +81,10 @@ void sweep_begin(struct sweep *p, float *memory)
 
 /* One tile of keys, and the queries of the heads that read one key head of it. */
 struct meeting {
-    int first_key, kv_head, first_query, end_query;
+    int first_key;
     bool accumulate;
-    struct lookahead keys_ahead, values_ahead;
+    int kv_head, first_query, end_query;
+    struct lookahead ahead;
 };
 
 static void gather(struct key_tile *tile, const struct sweep *p, struct tensor cache, int width,
@@ -94,7 +94,7 @@ static void gather(struct key_tile *tile, const struct sweep *p, struct tensor c
                 p->block.sequence, p->chosen, m->first_key, MIN(TILE_KEYS, p->n_keys - m->first_key));
 }
 
-/* Turns the scores into weights, and shrinks what was summed under a smaller largest score. */
+/* Turns the scores into weights, and shrinks what was summed under a lower level. */
 static void weigh(const struct sweep *p, const struct meeting *m, struct attended results)
 {
     const struct vector_kernels *vector = p->setting->device->vector;
@@ -114,30 +114,46 @@ static void weigh(const struct sweep *p, const struct meeting *m, struct attende
     }
 }
 
-static void meet(const struct sweep *p, struct meeting *m, struct attended results)
+static void score_keys(const struct sweep *p, struct meeting *m)
 {
     const struct attention_setting *s = p->setting;
-    const struct gemm_kernel *kernel = s->device->gemm[PANEL_F32][0];
+    const struct vector_kernels *vector = s->device->vector;
     struct key_tile tile;
     gather(&tile, p, s->op->keys, s->key_width, m);
-    s->device->vector->pack_keys(p->key_panels, &tile, s->key_width);
-    tile_multiply(&(struct tile_product){kernel, p->scores + (size_t)m->first_query * TILE_KEYS,
-                                         p->queries + (size_t)m->first_query * GROUP_INPUTS,
-                                         SWEEP_QUERIES * gemm_record_bytes(INPUT_F32), p->key_panels,
-                                         m->end_query - m->first_query, tile.n_rows, s->key_width},
-                  &m->keys_ahead);
-    weigh(p, m, results);
+    const struct gemm_block b = {.y = p->scores + (size_t)m->first_query * TILE_KEYS,
+                                 .y_stride = TILE_KEYS,
+                                 .x = p->queries + (size_t)m->first_query * GROUP_INPUTS,
+                                 .x_group_bytes = SWEEP_QUERIES * gemm_record_bytes(INPUT_F32),
+                                 .w = p->panels,
+                                 .n_rows = m->end_query - m->first_query,
+                                 .ahead = lookahead_take(&m->ahead)};
+    if (tile_meets_unpacked(&tile, s->key_width, b.n_rows)) {
+        vector->times_keys(&b, &tile, s->key_width);
+        return;
+    }
+    vector->pack_keys(p->panels, &tile, s->key_width);
+    tile_multiply(s->device->gemm[PANEL_F32][0], b, tile.n_rows, s->key_width, m->ahead.share_bytes);
+}
+
+static void sum_values(const struct sweep *p, struct meeting *m, struct attended results)
+{
+    const struct attention_setting *s = p->setting;
+    const struct vector_kernels *vector = s->device->vector;
+    struct key_tile tile;
     gather(&tile, p, s->op->values, s->value_width, m);
-    s->device->vector->pack_values(p->value_panels, &tile, s->value_width);
-    for (size_t at = 0; at < (size_t)s->padded_width; at += PANEL_OUTPUTS)
-        kernel->run(&(struct gemm_block){.y = results.values + (size_t)m->first_query * s->padded_width + at,
-                                         .y_stride = (size_t)s->padded_width,
-                                         .accumulate = m->accumulate,
-                                         .x = p->scores + (size_t)m->first_query * TILE_KEYS,
-                                         .w = p->value_panels + at * TILE_KEYS,
-                                         .n_rows = m->end_query - m->first_query,
-                                         .n_groups = 1,
-                                         .ahead = lookahead_take(&m->values_ahead)});
+    const struct gemm_block b = {.y = results.values + (size_t)m->first_query * s->padded_width,
+                           .y_stride = (size_t)s->padded_width,
+                           .accumulate = m->accumulate,
+                           .x = p->scores + (size_t)m->first_query * TILE_KEYS,
+                           .w = p->panels,
+                           .n_rows = m->end_query - m->first_query,
+                           .ahead = lookahead_take(&m->ahead)};
+    if (tile_meets_unpacked(&tile, s->value_width, b.n_rows)) {
+        vector->times_values(&b, &tile, s->value_width);
+        return;
+    }
+    vector->pack_values(p->panels, &tile, s->value_width);
+    tile_multiply(s->device->gemm[PANEL_F32][0], b, s->padded_width, TILE_KEYS, m->ahead.share_bytes);
 }
 
 static int key_head(const struct attention_setting *s, int head)
@@ -145,44 +161,66 @@ static int key_head(const struct attention_setting *s, int head)
     return (s->op->n_skipped_heads + head) / s->group_heads;
 }
 
-/* The page at `first`, if this sweep will read all of it; `n_products` take a key head's part of a tile. */
-static struct lookahead page_ahead(const struct sweep *p, struct tensor cache, int first, int n_products)
+static int count_key_heads(const struct sweep *p)
 {
-    const struct attention_setting *s = p->setting;
-    const int n_kv_heads = key_head(s, p->first_head + p->n_heads - 1) - key_head(s, p->first_head) + 1;
-    if (p->chosen || first >= p->n_keys || n_kv_heads < s->op->n_kv_heads)
-        return (struct lookahead){(const char *)p->value_panels, 0};
-    return (struct lookahead){cache_row(cache, s->op->batch, p->block.sequence, first),
-                              PAGE_TOKENS * cache.stride * dtype_bytes(cache.type) /
-                                  ((size_t)n_kv_heads * n_products)};
+    return key_head(p->setting, p->first_head + p->n_heads - 1) - key_head(p->setting, p->first_head) + 1;
 }
 
+/* The page at `first`, if this sweep will read all of it, in a share for each key head. */
+static struct lookahead page_ahead(const struct sweep *p, struct tensor cache, int first)
+{
+    const struct attention_setting *s = p->setting;
+    const int n_kv_heads = count_key_heads(p);
+    if (p->chosen || first >= p->n_keys || n_kv_heads < s->op->n_kv_heads)
+        return (struct lookahead){(const char *)p->panels, 0};
+    return (struct lookahead){cache_row(cache, s->op->batch, p->block.sequence, first),
+                              PAGE_TOKENS * cache.stride * dtype_bytes(cache.type) /
+                                  n_kv_heads};
+}
+
+static void fetch_keys(const struct sweep *p, int first)
+{
+    const struct attention_setting *s = p->setting;
+    const int width = count_key_heads(p) * s->key_width;
+    struct key_tile tile;
+    tile_gather(&tile, tensor_columns(s->op->keys, key_head(s, p->first_head) * s->key_width, width), s->op->batch,
+                p->block.sequence, p->chosen, first, MIN(TILE_KEYS, p->n_keys - first));
+    tile_prefetch(&tile, width);
+}
+
+/* Moves on to the next key head, if there is one. */
+static bool next_meeting(const struct sweep *p, struct meeting *m)
+{
+    const struct attention_setting *s = p->setting;
+    const int head = m->end_query / p->block.n_rows;
+    m->kv_head = key_head(s, p->first_head + head);
+    m->first_query = m->end_query;
+    m->end_query = p->block.n_rows *
+                   MIN(p->n_heads, (m->kv_head + 1) * s->group_heads - s->op->n_skipped_heads - p->first_head);
+    return head < p->n_heads;
+}
+
+/* The values are fetched behind the keys' products, and the next keys behind the values'. */
 static void take_tile(const struct sweep *p, int first, bool accumulate, struct attended results)
 {
     const struct attention_setting *s = p->setting;
     const int next = first + TILE_KEYS;
-    if (p->chosen && next < p->n_keys) {
-        struct key_tile tile;
-        gather(&tile, p, s->op->keys, s->op->keys.width, &(struct meeting){.first_key = next});
-        tile_prefetch(&tile, s->op->keys.width);
+    if (p->chosen && next < p->n_keys)
+        fetch_keys(p, next);
+    for (struct meeting m = {first, accumulate, .ahead = page_ahead(p, s->op->values, first)}; next_meeting(p, &m);) {
+        score_keys(p, &m);
+        weigh(p, &m, results);
     }
-    struct meeting m = {.first_key = first,
-                        .accumulate = accumulate,
-                        .keys_ahead = page_ahead(p, s->op->keys, next, TILE_KEYS / PANEL_OUTPUTS),
-                        .values_ahead = page_ahead(p, s->op->values, next, s->padded_width / PANEL_OUTPUTS)};
-    for (int head = 0; head < p->n_heads;) {
-        m.kv_head = key_head(s, p->first_head + head);
-        m.first_query = head * p->block.n_rows;
-        head = MIN(p->n_heads, (m.kv_head + 1) * s->group_heads - s->op->n_skipped_heads - p->first_head);
-        m.end_query = head * p->block.n_rows;
-        meet(p, &m, results);
-    }
+    for (struct meeting m = {first, accumulate, .ahead = page_ahead(p, s->op->keys, next)}; next_meeting(p, &m);)
+        sum_values(p, &m, results);
 }
 
 void sweep_span(const struct sweep *p, int first, struct attended results)
 {
     for (int i = 0; i < p->n_heads * p->block.n_rows; i++)
         results.softmax[i] = (struct running_softmax){-INFINITY, 0};
+    if (first < p->n_keys)
+        fetch_keys(p, first);
     for (int at = first; at < MIN(span_end(first), p->n_keys); at += TILE_KEYS)
         take_tile(p, at, at > first, results);
 }

@@ -25,7 +25,7 @@ struct attention_setting {
     int dense_end;                            /* rows before that position see every key */
 };
 
-/* Values weighted by exp(score - softmax.largest), over some of a query's keys. With none, the sum is 0. */
+/* Values weighted by exp(score - softmax.level), over some of a query's keys. With none, the sum is 0. */
 struct attended {
     struct running_softmax *softmax;
     float *values;
@@ -45,7 +45,7 @@ struct sweep {
     const int32_t *chosen;        /* NULL without a selection */
     float *queries;               /* records for the f32 kernel, [group][query] */
     float *scores;                /* [query][key] */
-    float *key_panels, *value_panels;
+    float *panels; /* a tile of keys, and then its values */
 };
 
 /* Of the memory that a sweep works in. */

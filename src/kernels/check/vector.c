@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/random.h"
 
-enum { MAX_LENGTH = 160, ARRAY_FLOATS = MAX_LENGTH * (MAX_LENGTH + 2), N_TAPS = 4 };
+enum { MAX_LENGTH = 160, N_TAPS = 4, N_TOKENS = 6, ARRAY_FLOATS = MAX_LENGTH * (MAX_LENGTH + N_TOKENS + 1) };
 
 struct arrays {
     int n;
@@ -73,13 +73,20 @@ static void try_kda_decay(const struct vector_kernels *k, struct arrays *t)
     k->kda_decay(t->y + MAX_LENGTH, t->wild, t->a, 0.7F, 0, t->n);
 }
 
-static void try_kda_step(const struct vector_kernels *k, struct arrays *t)
+/* One token alone, and then several. The results go before the state. */
+static void try_kda_steps(const struct vector_kernels *k, struct arrays *t)
 {
-    float key[MAX_LENGTH];
-    vector_scalar.scale(key, t->a, 1 / sqrtf((float)t->n), t->n);
-    const struct kda_token token = {
-        .q = t->b, .k = key, .v = t->a + MAX_LENGTH, .decay = t->b + MAX_LENGTH, .beta = 0.8F};
-    k->kda_step(t->y, t->y + MAX_LENGTH, &token, t->n);
+    float keys[N_TOKENS][MAX_LENGTH];
+    struct kda_token tokens[N_TOKENS];
+    for (size_t i = 0; i < N_TOKENS; i++) {
+        const size_t at = 2 * i * MAX_LENGTH;
+        vector_scalar.scale(keys[i], t->a + at, 1 / sqrtf((float)t->n), t->n);
+        tokens[i] = (struct kda_token){t->b + at, keys[i], t->a + at + MAX_LENGTH, t->b + at + MAX_LENGTH,
+                                       .beta = 0.8F, .out = t->y + i * MAX_LENGTH};
+    }
+    float *state = t->y + (size_t)N_TOKENS * MAX_LENGTH;
+    k->kda_steps(state, tokens, 1, t->n);
+    k->kda_steps(state, tokens + 1, N_TOKENS - 1, t->n);
 }
 
 /* Halves serve as any type of 16 bits or fewer. */
@@ -106,6 +113,40 @@ static void try_pack_values(const struct vector_kernels *k, struct arrays *t)
 {
     const struct key_tile tile = scattered_tile(t);
     k->pack_values(t->y, &tile, t->n);
+}
+
+/* Each number of queries has rows of its own in the result. */
+static struct gemm_block few_queries(struct arrays *t, int n_queries)
+{
+    return (struct gemm_block){.y = t->y + (size_t)n_queries * FEW_QUERIES * MAX_LENGTH,
+                               .y_stride = MAX_LENGTH,
+                               .accumulate = t->n % 2,
+                               .x = t->b,
+                               .x_group_bytes = sizeof(float[FEW_QUERIES][GROUP_INPUTS]),
+                               .n_rows = n_queries,
+                               .ahead = t->b};
+}
+
+static void try_times_keys(const struct vector_kernels *k, struct arrays *t)
+{
+    t->type = DTYPE_F16;
+    const struct key_tile tile = scattered_tile(t);
+    for (int n_queries = 1; n_queries <= FEW_QUERIES; n_queries++) {
+        const struct gemm_block b = few_queries(t, n_queries);
+        k->times_keys(&b, &tile, ROUND_UP(t->n, PANEL_OUTPUTS));
+        for (size_t query = 0; query < (size_t)n_queries; query++)
+            memset(b.y + query * b.y_stride + tile.n_rows, 0, (TILE_KEYS - tile.n_rows) * sizeof *b.y);
+    }
+}
+
+static void try_times_values(const struct vector_kernels *k, struct arrays *t)
+{
+    t->type = DTYPE_F16;
+    const struct key_tile tile = scattered_tile(t);
+    for (int n_queries = 1; n_queries <= FEW_QUERIES; n_queries++) {
+        const struct gemm_block b = few_queries(t, n_queries);
+        k->times_values(&b, &tile, ROUND_UP(t->n, PANEL_OUTPUTS));
+    }
 }
 
 static void try_pack_pairs(const struct vector_kernels *k, struct arrays *t)
@@ -186,9 +227,11 @@ static const struct trial {
     {"narrow_to_f16", try_narrow_to_f16, PLAIN},
     {"convolve", try_convolve, PLAIN},
     {"kda_decay", try_kda_decay, PLAIN},
-    {"kda_step", try_kda_step, SUMS},
+    {"kda_steps", try_kda_steps, SUMS},
     {"pack_keys", try_pack_keys, TILES},
     {"pack_values", try_pack_values, TILES},
+    {"times_keys", try_times_keys, SUMS},
+    {"times_values", try_times_values, SUMS},
     {"pack_pairs", try_pack_pairs, TILES},
     {"pack_panel", try_pack_panel, PLAIN},
     {"find_above", try_find_above, PLAIN},

@@ -89,7 +89,7 @@ static void kda_decay(float *y, const float *x, const float *bias, float rate, f
     }
 }
 
-static void kda_step(float *out, float *state, const struct kda_token *t, int n)
+static void kda_step(float *state, const struct kda_token *t, int n)
 {
     for (int j = 0; j < n; j++) {
         float *column = state + j;
@@ -99,12 +99,18 @@ static void kda_step(float *out, float *state, const struct kda_token *t, int n)
             recalled += t->k[i] * column[i * n];
         }
         const float correction = t->beta * (t->v[j] - recalled);
-        out[j] = 0;
+        t->out[j] = 0;
         for (size_t i = 0; i < (size_t)n; i++) {
             column[i * n] += t->k[i] * correction;
-            out[j] += t->q[i] * column[i * n];
+            t->out[j] += t->q[i] * column[i * n];
         }
     }
+}
+
+static void kda_steps(float *state, const struct kda_token *tokens, int n_tokens, int n)
+{
+    for (int t = 0; t < n_tokens; t++)
+        kda_step(state, tokens + t, n);
 }
 
 static void pack_keys(float *panels, const struct key_tile *tile, int width)
@@ -123,6 +129,33 @@ static void pack_values(float *panels, const struct key_tile *tile, int width)
                 *panels++ = tile_value(tile, row, column, width);
 }
 
+static void times_keys(const struct gemm_block *b, const struct key_tile *tile, int width)
+{
+    for (size_t query = 0; query < (size_t)b->n_rows; query++) {
+        for (int key = 0; key < tile->n_rows; key++) {
+            float sum = 0;
+            for (int column = 0; column < width; column++) {
+                const float *x = (const float *)((const char *)b->x + column / GROUP_INPUTS * b->x_group_bytes);
+                sum += x[query * GROUP_INPUTS + column % GROUP_INPUTS] * tile_value(tile, key, column, width);
+            }
+            b->y[query * b->y_stride + key] = sum;
+        }
+    }
+}
+
+static void times_values(const struct gemm_block *b, const struct key_tile *tile, int width)
+{
+    for (size_t query = 0; query < (size_t)b->n_rows; query++) {
+        const float *x = (const float *)b->x + query * GROUP_INPUTS;
+        float *y = b->y + query * b->y_stride;
+        for (int column = 0; column < width; column++) {
+            y[column] = b->accumulate ? y[column] : 0;
+            for (int key = 0; key < tile->n_rows; key++)
+                y[column] += x[key] * tile_value(tile, key, column, width);
+        }
+    }
+}
+
 static void pack_pairs(int32_t *panels, const struct key_tile *tile, int width, int n_pairs)
 {
     for (int first = 0; first < TILE_KEYS; first += PANEL_OUTPUTS)
@@ -134,16 +167,17 @@ static void pack_pairs(int32_t *panels, const struct key_tile *tile, int width, 
 
 static float softmax_tile(float *scores, int n_visible, struct running_softmax *softmax)
 {
-    float largest = softmax->largest;
+    float largest = -INFINITY;
     for (int key = 0; key < n_visible; key++)
         largest = fmaxf(largest, scores[key]);
+    const float level = largest > softmax->level + SOFTMAX_HEADROOM ? largest : softmax->level;
     float sum = 0;
     for (int key = 0; key < TILE_KEYS; key++) {
-        scores[key] = key < n_visible ? expf(scores[key] - largest) : 0;
+        scores[key] = key < n_visible ? expf(scores[key] - level) : 0;
         sum += scores[key];
     }
-    const float shrink = expf(softmax->largest - largest);
-    *softmax = (struct running_softmax){largest, softmax->sum * shrink + sum};
+    const float shrink = expf(softmax->level - level);
+    *softmax = (struct running_softmax){level, softmax->sum * shrink + sum};
     return shrink;
 }
 
@@ -177,9 +211,11 @@ const struct vector_kernels vector_scalar = {
     .narrow_to_f16 = narrow_to_f16,
     .convolve = convolve,
     .kda_decay = kda_decay,
-    .kda_step = kda_step,
+    .kda_steps = kda_steps,
     .pack_keys = pack_keys,
     .pack_values = pack_values,
+    .times_keys = times_keys,
+    .times_values = times_values,
     .softmax_tile = softmax_tile,
     .index_scores = index_scores,
     .pack_pairs = pack_pairs,

@@ -22,11 +22,16 @@ INLINE struct split_exp split_exp(vf x)
     return (struct split_exp){(vf)(((vu)n + 127) << 23), series * r};
 }
 
-/* Zero below exp(-80), so that no subnormal number, with its slow arithmetic, comes of it. */
+/* For x up to 80. Zero below exp(-80), so that no subnormal number, with its slow arithmetic, comes of it. */
+INLINE vf vf_exp_of_small(vf x)
+{
+    const struct split_exp e = split_exp(vf_max(vf_splat(-80), x));
+    return vf_select(x < -80, vf_splat(0), vf_fma(e.power, e.fraction, e.power));
+}
+
 INLINE vf vf_exp(vf x)
 {
-    const struct split_exp e = split_exp(vf_min(vf_splat(80), vf_max(vf_splat(-80), x)));
-    return vf_select(x < -80, vf_splat(0), vf_fma(e.power, e.fraction, e.power));
+    return vf_exp_of_small(vf_min(vf_splat(80), x));
 }
 
 INLINE vf vf_sigmoid(vf x)

@@ -29,7 +29,7 @@ INLINE void i16_narrow(void *records, size_t group_bytes, const float *row, int 
         vf values[GROUP_VECTORS];
         load_input_group(values, row + first, n - first, format);
         const struct block_scale scale =
-            scale_block(values, GROUP_VECTORS, vf_splat(0),
+            scale_block(values, GROUP_VECTORS, 0,
                         format == PANEL_MXFP4 ? MXFP4_LARGEST_INPUT : Q12_LARGEST_INPUT);
         record->scale = scale.step / (float)gemm_level_unit(format, INPUT_I16);
         FOR_UNROLLED (size_t v = 0; v < GROUP_VECTORS; v++) {

@@ -13,9 +13,9 @@
 
 #include "kernels/simd/tiles.h"
 
-/* sum + the four products of each lane's weights, which are stored with `offset`, and the inputs x. With
- * SHORT_SUMS, each half of a lane has its own sum. */
-INLINE vi dot_i8(vi sum, vi weights, int offset, vi x);
+/* Adds to one or two vectors of sums the four products of each lane's weights, which are stored with `offset`,
+ * and the inputs x. With SHORT_SUMS, each half of a lane has its own sum. */
+INLINE void dot_i8(vi *sums, const vi *weights, size_t n_vectors, int offset, vi x);
 /* With SHORT_SUMS, the sum of each lane's halves; otherwise the lanes as they are. */
 INLINE vi close_run(vi sums);
 
@@ -37,7 +37,7 @@ INLINE size_t run_inputs(enum panel_format format)
 
 /* What must stay within a byte's range for Q8's short sums to be right: the sum of each pair of inputs, or
  * their two products would saturate; and the length of each half of a run, in proportion. */
-INLINE vf short_sum_bounds(const vf values[GROUP_VECTORS])
+INLINE float short_sum_bound(const vf values[GROUP_VECTORS])
 {
     const size_t run_vectors = Q8_RUN_INPUTS / LANES;
     vf pairs = {0};
@@ -53,14 +53,18 @@ INLINE vf short_sum_bounds(const vf values[GROUP_VECTORS])
                 squares += vf_swap(squares, 1 << round);
         longest = vf_max(longest, squares);
     }
-    return vf_max(pairs, vf_splat(sqrtf(vf_largest(longest)) * ((float)INT8_MAX / Q8_INPUT_RUN_LENGTH)));
+    const float by_pairs = vf_largest(pairs);
+    const float by_length = sqrtf(vf_largest(longest)) * ((float)INT8_MAX / Q8_INPUT_RUN_LENGTH);
+    return MAX(by_pairs, by_length);
 }
 
 /* `bytes` are the record's values from `first` on. */
 INLINE void find_starts(struct i8_record *record, vi bytes, size_t first, enum panel_format format)
 {
     const size_t run_lanes = run_inputs(format) / 4;
-    vi sums = dot_i8(vi_splat(0), (vi)(0x01010101U * (uint32_t)weight_offset(format) + (vu){0}), 0, bytes);
+    const vi offsets = (vi)(0x01010101U * (uint32_t)weight_offset(format) + (vu){0});
+    vi sums = {0};
+    dot_i8(&sums, &offsets, 1, 0, bytes);
     FOR_UNROLLED (int round = 0; round < __builtin_ctz(run_lanes); round++) {
         const vi other = (vi)vf_swap((vf)sums, 1 << round);
         sums = SHORT_SUMS ? (vi)((vh)sums + (vh)other) : sums + other;
@@ -79,10 +83,10 @@ INLINE void i8_narrow(void *records, size_t group_bytes, const float *row, int n
         vf values[GROUP_VECTORS];
         vi rounded[GROUP_VECTORS];
         load_input_group(values, row + first, n - first, format);
-        const vf bounds = SHORT_SUMS && format == PANEL_Q8 ? short_sum_bounds(values) : vf_splat(0);
+        const float bound = SHORT_SUMS && format == PANEL_Q8 ? short_sum_bound(values) : 0;
         FOR_UNROLLED (size_t block = 0; block < GROUP_VECTORS / block_vectors; block++) {
             const struct block_scale scale =
-                scale_block(values + block * block_vectors, block_vectors, bounds, INT8_MAX);
+                scale_block(values + block * block_vectors, block_vectors, bound, INT8_MAX);
             record->scale[block] = scale.step / (float)gemm_level_unit(format, INPUT_I8);
             FOR_UNROLLED (size_t v = block * block_vectors; v < (block + 1) * block_vectors; v++)
                 rounded[v] = vf_round(values[v] * scale.inverse);
@@ -149,8 +153,8 @@ INLINE void i8_run(vi sums[MAX_TILE_ROWS][PANEL_VECTORS], enum panel_format form
                 weights[v] = unpack_quads(many ? PANEL_Q8 : format, steps, quad, t.first_output + v * LANES);
             FOR_UNROLLED (size_t r = 0; r < t.n_rows; r++) {
                 const vi inputs = vi_splat_bytes(x[r].values + (first + quad) * 4);
-                FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v++)
-                    sums[r][v] = dot_i8(sums[r][v], weights[v], weight_offset(format), inputs);
+                FOR_UNROLLED (size_t v = 0; v < t.n_vectors; v += 2)
+                    dot_i8(sums[r] + v, weights + v, MIN(2, t.n_vectors - v), weight_offset(format), inputs);
             }
         }
     }

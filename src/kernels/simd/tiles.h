@@ -162,15 +162,17 @@ struct block_scale {
     float step, inverse;
 };
 
-/* Takes each value, and each lane of `maxima`, to at most `largest_integer`. */
-INLINE struct block_scale scale_block(const vf *values, size_t n_vectors, vf maxima, float largest_integer)
+/* Takes each value, and `bound`, to at most `largest_integer`. */
+INLINE struct block_scale scale_block(const vf *values, size_t n_vectors, float bound, float largest_integer)
 {
+    vf maxima = {0};
     vf faults = {0}; /* zero, unless a value is not finite; integers could not carry that on */
     FOR_UNROLLED (size_t v = 0; v < n_vectors; v++) {
         maxima = vf_max(maxima, vf_abs(values[v]));
         faults = vf_fma(values[v], vf_splat(0), faults);
     }
-    const float largest = vf_largest(maxima);
+    const float own = vf_largest(maxima);
+    const float largest = MAX(own, bound);
     return (struct block_scale){largest / largest_integer + vf_sum(faults),
                                 largest > 1e-30F ? largest_integer / largest : 0};
 }

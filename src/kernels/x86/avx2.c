@@ -18,11 +18,15 @@ INLINE vi dot_i16(vi sum, vi weights, vi x)
     return sum;
 }
 
-INLINE vi dot_i8(vi sum, vi weights, int offset, vi x)
+INLINE void dot_i8(vi *sums, const vi *weights, size_t n_vectors, int offset, vi x)
 {
     (void)offset;
-    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(multiply_bytes(weights, x)));
-    return sum;
+    /* Both products come first. Where they alternate with the additions, Zen 3 is 3% slower. */
+    vi products[2];
+    FOR_UNROLLED (size_t v = 0; v < n_vectors; v++)
+        __asm__ volatile("vpmaddubsw %2, %1, %0" : "=x"(products[v]) : "x"(weights[v]), "x"(x));
+    FOR_UNROLLED (size_t v = 0; v < n_vectors; v++)
+        __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sums[v]) : "x"(products[v]));
 }
 
 INLINE vi close_run(vi sums)

@@ -18,11 +18,11 @@ INLINE vi dot_i16(vi sum, vi weights, vi x)
     return sum;
 }
 
-INLINE vi dot_i8(vi sum, vi weights, int offset, vi x)
+INLINE void dot_i8(vi *sums, const vi *weights, size_t n_vectors, int offset, vi x)
 {
     (void)offset;
-    ADD_BY(vpaddw, sum, multiply_bytes(weights, x));
-    return sum;
+    FOR_UNROLLED (size_t v = 0; v < n_vectors; v++)
+        ADD_BY(vpaddw, sums[v], multiply_bytes(weights[v], x));
 }
 
 INLINE vi close_run(vi sums)

@@ -8,12 +8,12 @@ enum { DOT_KEEPS_OFFSET = 1, SHORT_SUMS = 0 };
 #include "kernels/simd/gemm_i8.h"
 #include "kernels/simd/index.h"
 
-INLINE vi dot_i8(vi sum, vi weights, int offset, vi x)
+INLINE void dot_i8(vi *sums, const vi *weights, size_t n_vectors, int offset, vi x)
 {
     (void)offset;
     /* Given the intrinsic, GCC 12 copies each sum to another register and back around it. */
-    ACCUMULATE_BY(vpdpbusd, sum, weights, x);
-    return sum;
+    FOR_UNROLLED (size_t v = 0; v < n_vectors; v++)
+        ACCUMULATE_BY(vpdpbusd, sums[v], weights[v], x);
 }
 
 INLINE vi dot_i16(vi sum, vi weights, vi x)
