@@ -14,8 +14,7 @@
 
 enum gemm_input { INPUT_F32, INPUT_BF16, INPUT_I16, INPUT_I8 }; /* ever narrower */
 
-/* The record of INPUT_I16. In each four values the middle two change places, as a lane's even bytes are
- * multiplied before its odd ones. */
+/* The record of INPUT_I16. */
 struct i16_record {
     int16_t values[GROUP_INPUTS];
     float scale; /* of a value, over the unit of a weight's level */
@@ -27,6 +26,14 @@ struct i8_record {
     float scale[2];
     int32_t start[4]; /* of each run's sums: what cancels the weights' offset */
 };
+
+/* Where such a record holds a group's input k. Inputs lie in the order in which weights come out of a lane:
+ * low nibbles before high ones, and for 16-bit products even bytes before odd ones. */
+static inline int gemm_record_place(enum panel_format format, enum gemm_input input, int k)
+{
+    const int byte = format >= PANEL_Q4 ? k / 8 * 8 + k % 2 * 4 + k % 8 / 2 : k;
+    return input == INPUT_I16 && (byte + 1) & 2 ? byte ^ 3 : byte;
+}
 
 /* What an MXFP4 value of 1 is, as an integer kernel holds it. With 16-bit inputs a level lands in the upper
  * byte, which saves extending its sign. */

@@ -68,18 +68,9 @@ static void pack_floats(uint8_t *group, size_t output, enum dtype type, const ui
         memcpy(group + size_bytes / 4 * STEP_BYTES + output * 4, values + size_bytes - 2, 2);
 }
 
-static void put_nibbles(uint8_t *group, size_t output, const uint8_t *codes, size_t n)
-{
-    uint32_t lanes[GROUP_INPUTS / 8] = {0};
-    memcpy(lanes, codes, n / 2);
-    for (size_t step = 0; step < COUNT_OF(lanes); step++)
-        DEAL_NIBBLES(lanes[step]);
-    put_lanes(group, output, (const uint8_t *)lanes, COUNT_OF(lanes));
-}
-
 static void pack_mxfp4(uint8_t *group, size_t output, const uint8_t *codes, const uint8_t *scales, size_t n)
 {
-    put_nibbles(group, output, codes, n);
+    put_lanes(group, output, codes, (int)n / panel_step_inputs(PANEL_MXFP4));
     for (size_t block = 0; block < n / MXFP4_BLOCK; block++)
         group[panel_scales_offset(PANEL_MXFP4) + block * PANEL_OUTPUTS + output] = scales[block];
 }
@@ -206,10 +197,7 @@ static void pack_quantized(uint8_t *group, size_t output, enum panel_format form
     uint8_t bytes[GROUP_INPUTS];
     const uint16_t scale =
         format == PANEL_Q8 ? quantize_q8(bytes, values, source->short_sums) : quantize_q4(bytes, values);
-    if (format == PANEL_Q8)
-        put_lanes(group, output, bytes, panel_group_steps(format));
-    else
-        put_nibbles(group, output, bytes, GROUP_INPUTS);
+    put_lanes(group, output, bytes, panel_group_steps(format));
     memcpy(group + panel_scales_offset(format) + output * sizeof scale, &scale, sizeof scale);
 }
 
@@ -249,10 +237,10 @@ static float unpack_integer(enum panel_format format, const uint8_t *group, size
         const int code = at[(size_t)2 * STEP_BYTES] >> (k & 4) & 15;
         return (float)(at[k / 4 % 2 * STEP_BYTES] * q12_factors[code]) * bf16_to_f32(halves[output]);
     }
-    const int byte = group[k / panel_step_inputs(format) * STEP_BYTES + output * 4 + k % 4];
+    const uint8_t *lane = group + k / panel_step_inputs(format) * STEP_BYTES + output * 4;
     if (format == PANEL_Q8)
-        return (float)(byte - Q8_OFFSET) * bf16_to_f32(halves[output]);
-    const int code = byte >> (k & 4) & 15;
+        return (float)(lane[k % 4] - Q8_OFFSET) * bf16_to_f32(halves[output]);
+    const int code = lane[k % 8 / 2] >> k % 2 * 4 & 15;
     if (format == PANEL_Q4)
         return (float)(q4_levels[code] - NIBBLE_OFFSET) * bf16_to_f32(halves[output]);
     /* An exponent byte is an f32's exponent field. So 0 gives zero, not 2^-127, and 255 is not finite. */

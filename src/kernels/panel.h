@@ -20,13 +20,14 @@
  *     Q4       eight nibbles that index q4_levels                  one BF16
  *     MXFP4    eight nibbles that index mxfp4_levels               two exponents, 32 inputs each
  *
- * Byte i of a 4-bit lane holds input i in its low nibble, and input i + 4 in its high one.
+ * Byte i of a Q4 or MXFP4 lane holds input 2i in its low nibble, and the next in its high one. Checkpoints do
+ * too, so weights from the disk need only be transposed.
  *
  * Q12 is BF16 in three quarters of the bytes, and in a form that integer instructions multiply at twice the
  * rate of f32. A weight is a 16-bit integer: a byte, as a BF16 has 8 significant bits, times one of
- * q12_factors. Two lanes hold the bytes of eight weights, and a 4-bit lane indexes their factors. A weight of
- * at least 1/63 of its group's length keeps every bit, and a smaller one moves by at most about 2^-14 of that
- * length.
+ * q12_factors. Two lanes hold the bytes of eight weights, and a third has nibbles that index their factors:
+ * the low ones for the first. A weight of at least 1/63 of its group's length keeps every bit, and a smaller
+ * one moves by at most about 2^-14 of that length.
  *
  * Q8 and Q4 hold each group's weights after rotate_group, and their kernels rotate the inputs likewise.
  * That leaves every dot product as it was, but spreads an outlier over its whole group, where it no
@@ -64,14 +65,6 @@ enum { Q12_LENGTH = INT16_MAX };
 enum { Q12_UNIT_BITS = 13 };
 static const float Q12_SQUARES = (Q12_LENGTH - 5.0F) * (Q12_LENGTH - 5.0F) / (1 << 2 * Q12_UNIT_BITS);
 static const float Q12_LEAST_UNIT = 0x1p-113F;
-
-/* Checkpoints store inputs 2i and 2i + 1 in byte i. Two swaps make that i and i + 4, in one lane or in a
- * vector. */
-#define DEAL_NIBBLES(lane)                                                                       \
-    do {                                                                                         \
-        (lane) ^= (((lane) ^ (lane) >> 8) & 0x0000FF00) | (((lane) ^ (lane) << 8) & 0x00FF0000); \
-        (lane) ^= (((lane) ^ (lane) >> 4) & 0x00F000F0) | (((lane) ^ (lane) << 4) & 0x0F000F00); \
-    } while (0)
 
 /* Without VNNI, x86 sums byte products in 16 bits: one sum for the first two bytes of a lane, and one for the
  * last two. For such a kernel, the 16 weights of a Q8 run that meet in one sum are no longer than this. */

@@ -57,8 +57,8 @@ struct running_softmax {
     float level, sum;
 };
 
-/* A tile raises the level only for a score that passes it by more than this. That is seldom, so what was summed
- * before need seldom be scaled. */
+/* A tile raises the level only for a score that passes it by more than this. That is seldom, so what was
+ * summed before need seldom be scaled. */
 static const float SOFTMAX_HEADROOM = 4;
 
 enum { FEW_QUERIES = 4 };
@@ -108,8 +108,8 @@ struct vector_kernels {
      * and `width` inputs. The values' panels have `width` outputs, and the tile's rows as their one group. */
     void (*pack_keys)(float *panels, const struct key_tile *tile, int width);
     void (*pack_values)(float *panels, const struct key_tile *tile, int width);
-    /* What this path's f32 kernel gives with all of those panels, to the bit. The tile stands for the block's `w`,
-     * and as many bytes as it has are prefetched. A product with a key beyond the tile is arbitrary. */
+    /* What this path's f32 kernel gives with all of those panels, to the bit. The tile stands for the block's
+     * `w`, and as many bytes as it has are prefetched. A product with a key beyond the tile is arbitrary. */
     void (*times_keys)(const struct gemm_block *b, const struct key_tile *tile, int width);
     void (*times_values)(const struct gemm_block *b, const struct key_tile *tile, int width);
     /* As pack_keys, for BF16 or a scaled type, but a lane holds two values: as they are, or I8 widened to

@@ -40,7 +40,7 @@ static inline const void *lookahead_take(struct lookahead *ahead)
     return ahead->next - ahead->share_bytes;
 }
 
-/* Multiplies a block's rows by all the panels of a packed tile, which start at its `w`. Between them they fetch
- * `ahead_bytes` from its `ahead`. */
+/* Multiplies a block's rows by all the panels of a packed tile, which start at its `w`. Between them they
+ * fetch `ahead_bytes` from its `ahead`. */
 void tile_multiply(const struct gemm_kernel *kernel, struct gemm_block b, int n_outputs, int n_inputs,
                    size_t ahead_bytes);

@@ -125,7 +125,8 @@ static void store(const float *sums, const struct task *t)
             const float *from = sums + ((size_t)panel * t->n_rows + row) * PANEL_OUTPUTS;
             const int n = panel_outputs(t, panel);
             /* No hardware guesses the rows, and stores would wait for them one at a time. */
-            for (size_t at = 0; at < PANEL_OUTPUTS && row + rows_ahead < (size_t)t->n_rows; at += CACHE_LINE_BYTES / sizeof *y)
+            for (size_t at = 0; at < PANEL_OUTPUTS && row + rows_ahead < (size_t)t->n_rows;
+                 at += CACHE_LINE_BYTES / sizeof *y)
                 __builtin_prefetch(y + rows_ahead * p->y_stride + at, 1);
             if (n == PANEL_OUTPUTS) /* a constant size needs no call */
                 memcpy(y, from, PANEL_OUTPUTS * sizeof *y);

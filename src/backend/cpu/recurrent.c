@@ -152,8 +152,9 @@ void cpu_kda(struct call *call, const void *record)
 {
     const struct kda_op *op = record;
     const size_t n_heads = (size_t)op->beta.width;
-    const struct kda_job job = {op, call->device->vector,
-                                call_take_each(call, (size_t)3 * RUN_TOKENS * (op->q.width / n_heads), sizeof(float))};
+    const struct kda_job job = {
+        op, call->device->vector,
+        call_take_each(call, (size_t)3 * RUN_TOKENS * (op->q.width / n_heads), sizeof(float))};
     if (!call_is_measuring(call))
         pool_run(call->pool, n_heads * op->batch->sequences.n_rows, scan_head, &job);
 }

@@ -142,12 +142,12 @@ static void sum_values(const struct sweep *p, struct meeting *m, struct attended
     struct key_tile tile;
     gather(&tile, p, s->op->values, s->value_width, m);
     const struct gemm_block b = {.y = results.values + (size_t)m->first_query * s->padded_width,
-                           .y_stride = (size_t)s->padded_width,
-                           .accumulate = m->accumulate,
-                           .x = p->scores + (size_t)m->first_query * TILE_KEYS,
-                           .w = p->panels,
-                           .n_rows = m->end_query - m->first_query,
-                           .ahead = lookahead_take(&m->ahead)};
+                                 .y_stride = (size_t)s->padded_width,
+                                 .accumulate = m->accumulate,
+                                 .x = p->scores + (size_t)m->first_query * TILE_KEYS,
+                                 .w = p->panels,
+                                 .n_rows = m->end_query - m->first_query,
+                                 .ahead = lookahead_take(&m->ahead)};
     if (tile_meets_unpacked(&tile, s->value_width, b.n_rows)) {
         vector->times_values(&b, &tile, s->value_width);
         return;
@@ -174,8 +174,7 @@ static struct lookahead page_ahead(const struct sweep *p, struct tensor cache, i
     if (p->chosen || first >= p->n_keys || n_kv_heads < s->op->n_kv_heads)
         return (struct lookahead){(const char *)p->panels, 0};
     return (struct lookahead){cache_row(cache, s->op->batch, p->block.sequence, first),
-                              PAGE_TOKENS * cache.stride * dtype_bytes(cache.type) /
-                                  n_kv_heads};
+                              PAGE_TOKENS * cache.stride * dtype_bytes(cache.type) / n_kv_heads};
 }
 
 static void fetch_keys(const struct sweep *p, int first)
@@ -183,8 +182,8 @@ static void fetch_keys(const struct sweep *p, int first)
     const struct attention_setting *s = p->setting;
     const int width = count_key_heads(p) * s->key_width;
     struct key_tile tile;
-    tile_gather(&tile, tensor_columns(s->op->keys, key_head(s, p->first_head) * s->key_width, width), s->op->batch,
-                p->block.sequence, p->chosen, first, MIN(TILE_KEYS, p->n_keys - first));
+    tile_gather(&tile, tensor_columns(s->op->keys, key_head(s, p->first_head) * s->key_width, width),
+                s->op->batch, p->block.sequence, p->chosen, first, MIN(TILE_KEYS, p->n_keys - first));
     tile_prefetch(&tile, width);
 }
 
@@ -195,8 +194,8 @@ static bool next_meeting(const struct sweep *p, struct meeting *m)
     const int head = m->end_query / p->block.n_rows;
     m->kv_head = key_head(s, p->first_head + head);
     m->first_query = m->end_query;
-    m->end_query = p->block.n_rows *
-                   MIN(p->n_heads, (m->kv_head + 1) * s->group_heads - s->op->n_skipped_heads - p->first_head);
+    m->end_query = p->block.n_rows * MIN(p->n_heads, (m->kv_head + 1) * s->group_heads -
+                                                         s->op->n_skipped_heads - p->first_head);
     return head < p->n_heads;
 }
 
@@ -207,11 +206,13 @@ static void take_tile(const struct sweep *p, int first, bool accumulate, struct 
     const int next = first + TILE_KEYS;
     if (p->chosen && next < p->n_keys)
         fetch_keys(p, next);
-    for (struct meeting m = {first, accumulate, .ahead = page_ahead(p, s->op->values, first)}; next_meeting(p, &m);) {
+    for (struct meeting m = {first, accumulate, .ahead = page_ahead(p, s->op->values, first)};
+         next_meeting(p, &m);) {
         score_keys(p, &m);
         weigh(p, &m, results);
     }
-    for (struct meeting m = {first, accumulate, .ahead = page_ahead(p, s->op->keys, next)}; next_meeting(p, &m);)
+    for (struct meeting m = {first, accumulate, .ahead = page_ahead(p, s->op->keys, next)};
+         next_meeting(p, &m);)
         sum_values(p, &m, results);
 }
 

@@ -45,7 +45,7 @@ struct sweep {
     const int32_t *chosen;        /* NULL without a selection */
     float *queries;               /* records for the f32 kernel, [group][query] */
     float *scores;                /* [query][key] */
-    float *panels; /* a tile of keys, and then its values */
+    float *panels;                /* a tile of keys, and then its values */
 };
 
 /* Of the memory that a sweep works in. */

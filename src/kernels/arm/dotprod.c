@@ -10,7 +10,8 @@ enum { DOT_KEEPS_OFFSET = 0, SHORT_SUMS = 0 };
 INLINE void dot_i8(vi *sums, const vi *weights, size_t n_vectors, int offset, vi x)
 {
     FOR_UNROLLED (size_t v = 0; v < n_vectors; v++)
-        sums[v] = vdotq_s32(sums[v], (int8x16_t)vsubq_u8((uint8x16_t)weights[v], vdupq_n_u8((uint8_t)offset)), (int8x16_t)x);
+        sums[v] = vdotq_s32(sums[v], (int8x16_t)vsubq_u8((uint8x16_t)weights[v], vdupq_n_u8((uint8_t)offset)),
+                            (int8x16_t)x);
 }
 
 INLINE vi close_run(vi sums)

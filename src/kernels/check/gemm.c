@@ -73,17 +73,18 @@ static double record_value(const struct gemm_kernel *kernel, const void *record,
                            double *tolerance)
 {
     const int block = kernel->format == PANEL_MXFP4 ? k / MXFP4_BLOCK : 0;
+    const int place = gemm_record_place(kernel->format, kernel->input, k);
     if (kernel->input == INPUT_I8) {
         const struct i8_record *narrow = record;
         const double scale = (double)narrow->scale[block] * gemm_level_unit(kernel->format, kernel->input);
         *tolerance = 0.501 * scale;
-        return scale * narrow->values[k];
+        return scale * narrow->values[place];
     }
     if (kernel->input == INPUT_I16) {
         const struct i16_record *narrow = record;
         const double scale = (double)narrow->scale * gemm_level_unit(kernel->format, kernel->input);
         *tolerance = 0.51 * scale;
-        return scale * narrow->values[(k + 1) & 2 ? k ^ 3 : k];
+        return scale * narrow->values[place];
     }
     *tolerance = kernel->input == INPUT_BF16 ? fabsf(original) / 256 : 0;
     return kernel->input == INPUT_BF16 ? bf16_to_f32(((const uint16_t *)record)[k])

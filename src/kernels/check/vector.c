@@ -81,8 +81,12 @@ static void try_kda_steps(const struct vector_kernels *k, struct arrays *t)
     for (size_t i = 0; i < N_TOKENS; i++) {
         const size_t at = 2 * i * MAX_LENGTH;
         vector_scalar.scale(keys[i], t->a + at, 1 / sqrtf((float)t->n), t->n);
-        tokens[i] = (struct kda_token){t->b + at, keys[i], t->a + at + MAX_LENGTH, t->b + at + MAX_LENGTH,
-                                       .beta = 0.8F, .out = t->y + i * MAX_LENGTH};
+        tokens[i] = (struct kda_token){t->b + at,
+                                       keys[i],
+                                       t->a + at + MAX_LENGTH,
+                                       t->b + at + MAX_LENGTH,
+                                       .beta = 0.8F,
+                                       .out = t->y + i * MAX_LENGTH};
     }
     float *state = t->y + (size_t)N_TOKENS * MAX_LENGTH;
     k->kda_steps(state, tokens, 1, t->n);
@@ -164,7 +168,11 @@ static void try_pack_pairs(const struct vector_kernels *k, struct arrays *t)
 /* Halves serve as weights of many sizes, some of them not finite, and as codes and scales. */
 static void try_pack_panel(const struct vector_kernels *k, struct arrays *t)
 {
-    enum { N_INPUTS = 2 * GROUP_INPUTS, MOST_BYTES = PANEL_OUTPUTS * N_INPUTS * 2 };
+    enum {
+        N_INPUTS = 2 * GROUP_INPUTS,
+        LONG_INPUTS = 36 * GROUP_INPUTS,
+        MOST_PAIRS = PANEL_OUTPUTS * LONG_INPUTS / 3
+    };
     for (size_t i = 0; i < (size_t)PANEL_OUTPUTS * N_INPUTS; i++) {
         const float near_one = copysignf(1.5F, t->a[i]) + t->a[i] / 2;
         const size_t output = i / N_INPUTS;
@@ -175,11 +183,11 @@ static void try_pack_panel(const struct vector_kernels *k, struct arrays *t)
                                               t->n + 90 - 8 * (int)output));
     }
     const bool is_mxfp4 = t->n % 2;
-    uint8_t panel[MOST_BYTES] = {0};
+    uint16_t panel[MOST_PAIRS] = {0};
     k->pack_panel(panel, is_mxfp4 ? PANEL_MXFP4 : PANEL_Q12,
                   &(struct panel_source){is_mxfp4 ? DTYPE_U8 : DTYPE_BF16, t->halves, (const uint8_t *)t->a,
-                                         PANEL_OUTPUTS, N_INPUTS, false});
-    for (size_t i = 0; i < MOST_BYTES; i++)
+                                         PANEL_OUTPUTS, t->n % 4 == 1 ? LONG_INPUTS : N_INPUTS, false});
+    for (size_t i = 0; i < MOST_PAIRS; i++)
         t->y[i] = panel[i];
 }
 

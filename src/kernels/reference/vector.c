@@ -135,7 +135,8 @@ static void times_keys(const struct gemm_block *b, const struct key_tile *tile, 
         for (int key = 0; key < tile->n_rows; key++) {
             float sum = 0;
             for (int column = 0; column < width; column++) {
-                const float *x = (const float *)((const char *)b->x + column / GROUP_INPUTS * b->x_group_bytes);
+                const float *x =
+                    (const float *)((const char *)b->x + column / GROUP_INPUTS * b->x_group_bytes);
                 sum += x[query * GROUP_INPUTS + column % GROUP_INPUTS] * tile_value(tile, key, column, width);
             }
             b->y[query * b->y_stride + key] = sum;

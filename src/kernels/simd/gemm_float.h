@@ -28,9 +28,9 @@ INLINE vf widen_weights(enum panel_format format, const uint8_t *group, size_t s
     const vi lanes = group_lanes(group, step, output);
     if (format == PANEL_BF16)
         return (vf)(i ? (vu)lanes & 0xFFFF0000 : (vu)lanes << 16);
-    const vi bytes = format == PANEL_Q8 ? lanes : nibble_levels(format, lanes, i >= 4);
-    const vi levels =
-        (bytes >> (int)(i % 4 * 8) & 0xFF) - (format == PANEL_Q8 ? (int)Q8_OFFSET : (int)NIBBLE_OFFSET);
+    const vi bytes = format == PANEL_Q8 ? lanes : nibble_levels(format, lanes, (int)i % 2);
+    const int byte = (int)(format == PANEL_Q8 ? i : i / 2);
+    const vi levels = (bytes >> byte * 8 & 0xFF) - (format == PANEL_Q8 ? (int)Q8_OFFSET : (int)NIBBLE_OFFSET);
     return vi_to_float(levels) * (format == PANEL_MXFP4 ? 0.5F : 1) *
            group_scales(format, group + panel_scales_offset(format), step * 8 / MXFP4_BLOCK, output);
 }

@@ -23,17 +23,18 @@ static const int8_t mxfp4_signed_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -
 INLINE void i16_narrow(void *records, size_t group_bytes, const float *row, int n,
                        const enum panel_format format)
 {
-    const vi moves = ((vi_lane_numbers() + 1) & 2) != 0; /* the middle two of each four */
+    /* gemm_record_place exchanges two bits of an index. */
+    const int other_bit = format == PANEL_MXFP4 ? 4 : 2;
+    const vi moves = ((vi_lane_numbers() & 1) == 0) != ((vi_lane_numbers() & other_bit) == 0);
     for (int first = 0; first < n; first += GROUP_INPUTS, records = (char *)records + group_bytes) {
         struct i16_record *record = records;
         vf values[GROUP_VECTORS];
         load_input_group(values, row + first, n - first, format);
-        const struct block_scale scale =
-            scale_block(values, GROUP_VECTORS, 0,
-                        format == PANEL_MXFP4 ? MXFP4_LARGEST_INPUT : Q12_LARGEST_INPUT);
+        const struct block_scale scale = scale_block(
+            values, GROUP_VECTORS, 0, format == PANEL_MXFP4 ? MXFP4_LARGEST_INPUT : Q12_LARGEST_INPUT);
         record->scale = scale.step / (float)gemm_level_unit(format, INPUT_I16);
         FOR_UNROLLED (size_t v = 0; v < GROUP_VECTORS; v++) {
-            values[v] = vf_select(moves, vf_swap(vf_swap(values[v], 1), 2), values[v]);
+            values[v] = vf_select(moves, vf_swap(vf_swap(values[v], 1), other_bit), values[v]);
             const half_vh narrow = __builtin_convertvector(vf_round(values[v] * scale.inverse), half_vh);
             memcpy(record->values + v * LANES, &narrow, sizeof narrow);
         }

@@ -13,8 +13,8 @@
 
 #include "kernels/simd/tiles.h"
 
-/* Adds to one or two vectors of sums the four products of each lane's weights, which are stored with `offset`,
- * and the inputs x. With SHORT_SUMS, each half of a lane has its own sum. */
+/* Adds to one or two vectors of sums the four products of each lane's weights, which are stored with
+ * `offset`, and the inputs x. With SHORT_SUMS, each half of a lane has its own sum. */
 INLINE void dot_i8(vi *sums, const vi *weights, size_t n_vectors, int offset, vi x);
 /* With SHORT_SUMS, the sum of each lane's halves; otherwise the lanes as they are. */
 INLINE vi close_run(vi sums);
@@ -74,6 +74,17 @@ INLINE void find_starts(struct i8_record *record, vi bytes, size_t first, enum p
         record->start[(first / 4 + lane) / run_lanes] = sums[lane];
 }
 
+/* In each eight. */
+INLINE vi even_bytes_first(vi bytes)
+{
+    typedef uint64_t eights __attribute__((vector_size(4 * LANES)));
+    eights x = (eights)bytes;
+    eights moved = (x ^ x >> 8) & 0x0000FF000000FF00;
+    x ^= moved | moved << 8;
+    moved = (x ^ x >> 16) & 0xFFFF0000;
+    return (vi)(x ^ (moved | moved << 16));
+}
+
 INLINE void i8_narrow(void *records, size_t group_bytes, const float *row, int n,
                       const enum panel_format format)
 {
@@ -92,7 +103,8 @@ INLINE void i8_narrow(void *records, size_t group_bytes, const float *row, int n
                 rounded[v] = vf_round(values[v] * scale.inverse);
         }
         FOR_UNROLLED (size_t v = 0; v < GROUP_VECTORS; v += 4) {
-            const vi bytes = vi_pack_i8(rounded + v);
+            const vi in_order = vi_pack_i8(rounded + v);
+            const vi bytes = format == PANEL_Q8 ? in_order : even_bytes_first(in_order);
             vi_store(record->values + v * LANES, bytes);
             if (DOT_KEEPS_OFFSET)
                 find_starts(record, bytes, v * LANES, format);
@@ -186,6 +198,7 @@ INLINE void i8_tile(const struct gemm_block *b, enum panel_format format, const 
     for (size_t g = 0; g < (size_t)b->n_groups; g++) {
         const uint8_t *group = (const uint8_t *)b->w + g * group_bytes;
         const struct i8_record *x = tile_records(b, t, g, INPUT_I8);
+        __asm__("" : "+r"(group), "+r"(x)); /* or GCC steps a pointer of its own for each of several loads */
         FOR_UNROLLED (size_t block = 0; block < GROUP_INPUTS / panel_block_inputs(format); block++) {
             vi sums[MAX_TILE_ROWS][PANEL_VECTORS];
             i8_block(sums, format, many, t, group, x, block, p);

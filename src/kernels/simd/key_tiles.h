@@ -151,7 +151,8 @@ INLINE const char *fetch_lines(const char *from, const size_t size_bytes)
 }
 
 /* Each query has two chains of sums, so that one need not wait for the other's latency. */
-INLINE void few_times_keys(const struct gemm_block *b, const struct key_tile *tile, int width, const size_t n_queries)
+INLINE void few_times_keys(const struct gemm_block *b, const struct key_tile *tile, int width,
+                           const size_t n_queries)
 {
     enum { CHAINS = 2 };
     const uint16_t *keys[TILE_KEYS];
@@ -169,10 +170,12 @@ INLINE void few_times_keys(const struct gemm_block *b, const struct key_tile *ti
                 FOR_UNROLLED (size_t i = 0; i < LANES; i++)
                     square[i] = vf_load_f16(keys[first + chain * LANES + i] + column);
                 vf_transpose(square);
-                __asm__("" : "+r"(x)); /* or GCC keeps the first chain's inputs for the second, on the stack */
+                __asm__(""
+                        : "+r"(x)); /* or GCC keeps the first chain's inputs for the second, on the stack */
                 FOR_UNROLLED (size_t i = 0; i < LANES; i++)
                     FOR_UNROLLED (size_t q = 0; q < n_queries; q++)
-                        sums[chain][q] = vf_accumulate(sums[chain][q], vf_splat(x[q * GROUP_INPUTS + i]), square[i]);
+                        sums[chain][q] =
+                            vf_accumulate(sums[chain][q], vf_splat(x[q * GROUP_INPUTS + i]), square[i]);
             }
         }
         FOR_UNROLLED (size_t chain = 0; chain < CHAINS; chain++)
@@ -181,11 +184,13 @@ INLINE void few_times_keys(const struct gemm_block *b, const struct key_tile *ti
     }
 }
 
-INLINE void few_times_values(const struct gemm_block *b, const struct key_tile *tile, int width, const size_t n_queries)
+INLINE void few_times_values(const struct gemm_block *b, const struct key_tile *tile, int width,
+                             const size_t n_queries)
 {
     struct tile t = {.n_rows = n_queries, .n_vectors = tile_vectors(n_queries, MANY_SUMS)};
     const float *x = b->x;
-    for (const char *ahead = b->ahead; t.first_output < (size_t)width; t.first_output += t.n_vectors * LANES) {
+    for (const char *ahead = b->ahead; t.first_output < (size_t)width;
+         t.first_output += t.n_vectors * LANES) {
         vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
         tile_begin(sums, b, t);
         for (int key = 0; key < tile->n_rows; key++) {
@@ -200,14 +205,16 @@ INLINE void few_times_values(const struct gemm_block *b, const struct key_tile *
     }
 }
 
-FILLS_REGISTERS static void simd_times_keys(const struct gemm_block *b, const struct key_tile *tile, int width)
+FILLS_REGISTERS static void simd_times_keys(const struct gemm_block *b, const struct key_tile *tile,
+                                            int width)
 {
     FOR_UNROLLED (int n = 1; n <= FEW_QUERIES; n++)
         if (b->n_rows == n)
             few_times_keys(b, tile, width, n);
 }
 
-FILLS_REGISTERS static void simd_times_values(const struct gemm_block *b, const struct key_tile *tile, int width)
+FILLS_REGISTERS static void simd_times_values(const struct gemm_block *b, const struct key_tile *tile,
+                                              int width)
 {
     FOR_UNROLLED (int n = 1; n <= FEW_QUERIES; n++)
         if (b->n_rows == n)

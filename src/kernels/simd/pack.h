@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "base/alloc.h"
 #include "kernels/panel.h"
 #include "kernels/simd/lanes.h"
 
@@ -25,6 +26,36 @@ INLINE void fetch_next_square(const uint8_t *from, const uint8_t *to)
     }
 }
 
+INLINE uint8_t *block_scales(uint8_t *panel, size_t block)
+{
+    return panel + block / 2 * panel_group_bytes(PANEL_MXFP4) + panel_scales_offset(PANEL_MXFP4) +
+           block % 2 * PANEL_OUTPUTS;
+}
+
+enum { SQUARE_BLOCKS = 4 * LANES }; /* a lane has four blocks' scales */
+
+/* The last square may overlap the one before it. */
+static void pack_mxfp4_scales(uint8_t *panel, const uint8_t *scales, size_t n_blocks)
+{
+    for (size_t next = 0; next < n_blocks; next += SQUARE_BLOCKS) {
+        const size_t first = MIN(next, n_blocks - SQUARE_BLOCKS);
+        uint8_t *groups = panel + first / 2 * panel_group_bytes(PANEL_MXFP4);
+        for (size_t output = 0; output < PANEL_OUTPUTS; output += LANES) {
+            vf square[LANES];
+            load_square(square, scales + output * n_blocks + first, n_blocks);
+            FOR_UNROLLED (size_t i = 0; i < LANES; i++) {
+                vi parted[4];
+                FOR_UNROLLED (int byte = 0; byte < 4; byte++)
+                    parted[byte] = (vi)((vu)square[i] << (24 - 8 * byte)) >> 24;
+                uint8_t bytes[4][LANES];
+                vi_store(bytes, vi_pack_i8(parted));
+                FOR_UNROLLED (size_t byte = 0; byte < 4; byte++)
+                    memcpy(block_scales(groups, 4 * i + byte) + output, bytes[byte], LANES);
+            }
+        }
+    }
+}
+
 static void pack_mxfp4_panel(uint8_t *panel, const struct panel_source *source)
 {
     const size_t n_inputs = (size_t)source->n_inputs;
@@ -34,24 +65,21 @@ static void pack_mxfp4_panel(uint8_t *panel, const struct panel_source *source)
             const size_t done_bytes = output * n_inputs / 2 + first * sizeof(vf);
             fetch_next_square((const uint8_t *)source->values + PANEL_OUTPUTS * n_inputs / 2 + done_bytes,
                               panel + n_inputs / GROUP_INPUTS * group_bytes + done_bytes);
+            __builtin_prefetch(source->scales + done_bytes * 2 / MXFP4_BLOCK, 0, 2);
             vf square[LANES];
             load_square(square, (const uint8_t *)source->values + output * n_inputs / 2 + first * 4,
                         n_inputs / 2);
-            FOR_UNROLLED (size_t i = 0, step = first; i < LANES; i++, step++) {
-                vu lanes = (vu)square[i];
-                DEAL_NIBBLES(lanes);
-                vi_store(panel + step / 8 * group_bytes + step % 8 * STEP_BYTES + output * 4, (vi)lanes);
-            }
+            FOR_UNROLLED (size_t i = 0, step = first; i < LANES; i++, step++)
+                vi_store(panel + step / 8 * group_bytes + step % 8 * STEP_BYTES + output * 4, (vi)square[i]);
         }
     }
     const size_t n_blocks = n_inputs / MXFP4_BLOCK;
-    for (size_t block = 0; block < n_blocks; block++) {
-        uint8_t *to =
-            panel + block / 2 * group_bytes + panel_scales_offset(PANEL_MXFP4) + block % 2 * PANEL_OUTPUTS;
-        const uint8_t *from = source->scales + block;
-        FOR_UNROLLED (size_t output = 0; output < PANEL_OUTPUTS; output++)
-            to[output] = from[output * n_blocks];
-    }
+    if (n_blocks >= SQUARE_BLOCKS)
+        pack_mxfp4_scales(panel, source->scales, n_blocks);
+    else
+        for (size_t at = 0; at < PANEL_OUTPUTS * n_blocks; at++)
+            block_scales(panel, at / PANEL_OUTPUTS)[at % PANEL_OUTPUTS] =
+                source->scales[at % PANEL_OUTPUTS * n_blocks + at / PANEL_OUTPUTS];
 }
 
 INLINE vf pair_half(vf pairs, size_t half)

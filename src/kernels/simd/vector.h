@@ -102,8 +102,9 @@ static void simd_kda_decay(float *y, const float *x, const float *bias, float ra
     }
 }
 
-/* The state's columns are independent. This takes `n_vectors` vectors of them, from column `first`, with `width`
- * columns in each. The first pass only reads, by moving the decay onto the key, so the state is written once. */
+/* The state's columns are independent. This takes `n_vectors` vectors of them, from column `first`, with
+ * `width` columns in each. The first pass only reads, by moving the decay onto the key, so the state is
+ * written once. */
 INLINE void kda_columns(float *cells, const size_t stride, const struct kda_token t, size_t n, size_t first,
                         const size_t n_vectors, const int width)
 {
@@ -135,8 +136,8 @@ INLINE void kda_columns(float *cells, const size_t stride, const struct kda_toke
 
 enum { STRIP_COLUMNS = PANEL_OUTPUTS, MOST_STRIP_ROWS = 256, LEAST_STRIP_TOKENS = 4 };
 
-/* A state is too large for the level 1 cache, and in place even a strip of it falls in too few of the sets. So
- * many tokens pass over a copy of the strip. */
+/* A state is too large for the level 1 cache, and in place even a strip of it falls in too few of the sets.
+ * So many tokens pass over a copy of the strip. */
 INLINE void kda_strip(float *state, const struct kda_token *tokens, int n_tokens, size_t n, size_t first)
 {
     _Alignas(CACHE_LINE_BYTES) float strip[MOST_STRIP_ROWS * STRIP_COLUMNS];
@@ -163,10 +164,11 @@ static void simd_kda_steps(float *state, const struct kda_token *tokens, int n_t
 }
 
 /* The members of a `struct vector_kernels` that follow its name and needs. */
-#define SIMD_VECTOR_KERNELS                                                                              \
-    .dot = simd_dot, .scale = simd_scale, .add_scaled = simd_add_scaled, .rms_norm = simd_rms_norm,      \
-    .glu = simd_glu, .sigmoid_gate = simd_sigmoid_gate, .rotate_pairs = simd_rotate_pairs,               \
-    .narrow_to_f16 = simd_narrow_to_f16, .convolve = simd_convolve, .kda_decay = simd_kda_decay,         \
-    .kda_steps = simd_kda_steps, .times_keys = simd_times_keys, .times_values = simd_times_values, .pack_keys = simd_pack_keys, .pack_values = simd_pack_values,             \
-    .softmax_tile = simd_softmax_tile, .index_scores = simd_index_scores, .pack_pairs = simd_pack_pairs, \
-    .pack_panel = simd_pack_panel, .find_above = simd_find_above
+#define SIMD_VECTOR_KERNELS                                                                          \
+    .dot = simd_dot, .scale = simd_scale, .add_scaled = simd_add_scaled, .rms_norm = simd_rms_norm,  \
+    .glu = simd_glu, .sigmoid_gate = simd_sigmoid_gate, .rotate_pairs = simd_rotate_pairs,           \
+    .narrow_to_f16 = simd_narrow_to_f16, .convolve = simd_convolve, .kda_decay = simd_kda_decay,     \
+    .kda_steps = simd_kda_steps, .times_keys = simd_times_keys, .times_values = simd_times_values,   \
+    .pack_keys = simd_pack_keys, .pack_values = simd_pack_values, .softmax_tile = simd_softmax_tile, \
+    .index_scores = simd_index_scores, .pack_pairs = simd_pack_pairs, .pack_panel = simd_pack_panel, \
+    .find_above = simd_find_above

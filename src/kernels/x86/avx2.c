@@ -21,7 +21,7 @@ INLINE vi dot_i16(vi sum, vi weights, vi x)
 INLINE void dot_i8(vi *sums, const vi *weights, size_t n_vectors, int offset, vi x)
 {
     (void)offset;
-    /* Both products come first. Where they alternate with the additions, Zen 3 is 3% slower. */
+    /* Both products come first. Where they alternate with the additions, Zen 3 is a little slower. */
     vi products[2];
     FOR_UNROLLED (size_t v = 0; v < n_vectors; v++)
         __asm__ volatile("vpmaddubsw %2, %1, %0" : "=x"(products[v]) : "x"(weights[v]), "x"(x));
