@@ -28,11 +28,12 @@ bool check_kernels(unsigned features, uint64_t seed, check_report *report, void 
         report(context, (*k)->name, !runs ? CHECK_SKIPPED : ok ? CHECK_OK : CHECK_FAILED, err.message);
         all_ok &= ok;
     }
-    /* The plain C row kernels are the reference, so there is nothing to check them against here. */
-    for (const struct vector_kernels *const *table = vector_tables; *table != &vector_scalar; table++) {
+    for (const struct vector_kernels *const *table = vector_tables; *table; table++) {
         struct error err = {0};
         const bool runs = cpu_allows(features, (*table)->needs);
-        const bool ok = !runs || check_vector(*table, seed, &err);
+        const bool is_reference = *table == &vector_scalar;
+        const bool ok = !runs || ((is_reference || check_vector(*table, seed, &err)) &&
+                                  check_unpacked(*table, seed, &err));
         char name[64];
         snprintf(name, sizeof name, "rows_%s", (*table)->name);
         report(context, name, !runs ? CHECK_SKIPPED : ok ? CHECK_OK : CHECK_FAILED, err.message);

@@ -13,6 +13,7 @@
 /* Each says what differed in `err`. The CPU must have what the kernel needs. */
 bool check_gemm(const struct gemm_kernel *kernel, uint64_t seed, struct error *err);
 bool check_index(const struct index_kernel *kernel, uint64_t seed, struct error *err);
+bool check_unpacked(const struct vector_kernels *kernels, uint64_t seed, struct error *err);
 bool check_vector(const struct vector_kernels *kernels, uint64_t seed, struct error *err);
 
 enum check_outcome { CHECK_OK, CHECK_FAILED, CHECK_SKIPPED };

@@ -119,40 +119,6 @@ static void try_pack_values(const struct vector_kernels *k, struct arrays *t)
     k->pack_values(t->y, &tile, t->n);
 }
 
-/* Each number of queries has rows of its own in the result. */
-static struct gemm_block few_queries(struct arrays *t, int n_queries)
-{
-    return (struct gemm_block){.y = t->y + (size_t)n_queries * FEW_QUERIES * MAX_LENGTH,
-                               .y_stride = MAX_LENGTH,
-                               .accumulate = t->n % 2,
-                               .x = t->b,
-                               .x_group_bytes = sizeof(float[FEW_QUERIES][GROUP_INPUTS]),
-                               .n_rows = n_queries,
-                               .ahead = t->b};
-}
-
-static void try_times_keys(const struct vector_kernels *k, struct arrays *t)
-{
-    t->type = DTYPE_F16;
-    const struct key_tile tile = scattered_tile(t);
-    for (int n_queries = 1; n_queries <= FEW_QUERIES; n_queries++) {
-        const struct gemm_block b = few_queries(t, n_queries);
-        k->times_keys(&b, &tile, ROUND_UP(t->n, PANEL_OUTPUTS));
-        for (size_t query = 0; query < (size_t)n_queries; query++)
-            memset(b.y + query * b.y_stride + tile.n_rows, 0, (TILE_KEYS - tile.n_rows) * sizeof *b.y);
-    }
-}
-
-static void try_times_values(const struct vector_kernels *k, struct arrays *t)
-{
-    t->type = DTYPE_F16;
-    const struct key_tile tile = scattered_tile(t);
-    for (int n_queries = 1; n_queries <= FEW_QUERIES; n_queries++) {
-        const struct gemm_block b = few_queries(t, n_queries);
-        k->times_values(&b, &tile, ROUND_UP(t->n, PANEL_OUTPUTS));
-    }
-}
-
 static void try_pack_pairs(const struct vector_kernels *k, struct arrays *t)
 {
     enum { SPARE_PAIRS = 3, MOST_LANES = TILE_KEYS * (MAX_LENGTH / 2 + SPARE_PAIRS) };
@@ -238,8 +204,6 @@ static const struct trial {
     {"kda_steps", try_kda_steps, SUMS},
     {"pack_keys", try_pack_keys, TILES},
     {"pack_values", try_pack_values, TILES},
-    {"times_keys", try_times_keys, SUMS},
-    {"times_values", try_times_values, SUMS},
     {"pack_pairs", try_pack_pairs, TILES},
     {"pack_panel", try_pack_panel, PLAIN},
     {"find_above", try_find_above, PLAIN},

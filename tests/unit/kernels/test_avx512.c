@@ -22,6 +22,7 @@ static void row_kernels(void **state)
     (void)state;
     struct error err;
     assert_ok(check_vector(&vector_avx512, SEED, &err), &err);
+    assert_ok(check_unpacked(&vector_avx512, SEED, &err), &err);
 }
 
 static void products(void **state)
