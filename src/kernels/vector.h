@@ -108,9 +108,9 @@ struct vector_kernels {
      * and `width` inputs. The values' panels have `width` outputs, and the tile's rows as their one group. */
     void (*pack_keys)(float *panels, const struct key_tile *tile, int width);
     void (*pack_values)(float *panels, const struct key_tile *tile, int width);
-    /* What this path's f32 kernel gives with all of those panels, to the bit. The tile stands for the block's
-     * `w`, and as many bytes as it has are prefetched. Keys do not accumulate, and a product with one beyond
-     * the tile is arbitrary. */
+    /* What this path's f32 kernel gives with all of those panels, with no other rounding. The tile stands for
+     * the block's `w`, and as many bytes as it has are prefetched. Keys do not accumulate, and a product with
+     * one beyond the tile is arbitrary. */
     void (*times_keys)(const struct gemm_block *b, const struct key_tile *tile, int width);
     void (*times_values)(const struct gemm_block *b, const struct key_tile *tile, int width);
     /* As pack_keys, for BF16 or a scaled type, but a lane holds two values: as they are, or I8 widened to

@@ -28,7 +28,7 @@ void tile_gather(struct key_tile *tile, struct tensor cache, const struct batch 
 /* Starts to fetch rows that lie where no hardware would guess. */
 void tile_prefetch(const struct key_tile *tile, int width);
 
-/* Memory that a tile's products fetch for the next, a share during each. Pages do not follow one another. */
+/* A page that is fetched during products, a share for each key head. Pages do not follow one another. */
 struct lookahead {
     const char *next;
     size_t share_bytes;

@@ -76,7 +76,7 @@ static char *text_to_save(struct rollout *r)
     return NULL;
 }
 
-/* Waits for the disk: a crash must not undo what has been acted on, or confirmed to an admin. */
+/* Waits for the disk: a crash must not undo a decision that has been acted on, or announced. */
 static void save(struct rollout *r)
 {
     if (r->write)
