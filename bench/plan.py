@@ -161,7 +161,7 @@ def measure_server(cairn: Path, model: str, folder: Path) -> Result:
 def measure_runs(options: argparse.Namespace, model: str, folder: Path) -> list[Result]:
     profiled, *works = WORKS[model]
     results = {work: Result(model, f"`{' '.join(work.bench_flags())}`") for work in works}
-    for number in range(min(options.rounds, 2) if model == "wide" else options.rounds):
+    for number in range(options.rounds):
         print(f"{model}, round {number + 1}", file=sys.stderr)
         with tempfile.NamedTemporaryFile("w") as profile:
             print(
@@ -216,14 +216,14 @@ def markdown(results: list[Result], options: argparse.Namespace) -> str:
     method = (
         f"{cpu_name()}, {len(os.sched_getaffinity(0))} cores. Speeds are medians of {options.rounds} rounds"
     )
-    method += " (wide: at most 2), and peaks the largest."
+    method += ", and peaks the largest."
     return f"{table(rows)}\n\n{method}\nThe profiles were of one rank: {profiled}."
 
 
 def main() -> None:
     parser = make_parser(__doc__, "work", "smollm2", "wide", "deep", "cairn")
     parser.add_argument("--models", nargs="+", choices=WORKS, default=list(WORKS), help="default: all")
-    parser.add_argument("--rounds", type=count, default=3, help="default: 3")
+    parser.add_argument("--rounds", type=count, default=5, help="default: 5")
     parser.add_argument("--docs", action="store_true", help="rewrite the table in docs/plan.md")
     options = parser.parse_args()
     results: list[Result] = []
