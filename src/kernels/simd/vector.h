@@ -119,7 +119,9 @@ INLINE void kda_columns(float *cells, const size_t stride, const struct kda_toke
     }
     FOR_UNROLLED (size_t v = 0; v < n_vectors; v++)
         correction[v] = t.beta * (vf_load_some(t.v + first + v * LANES, width) - correction[v]);
-    for (size_t left = n; left > 0; left--) { /* backwards, to meet first what the cache still holds */
+    /* Backwards, to meet first what the cache still holds. Given `i-- > 0`, GCC 12 unrolls this loop in place
+     * of the inner one, at half the speed. */
+    for (size_t left = n; left > 0; left--) {
         const size_t i = left - 1;
         const vf query = vf_splat(t.q[i]);
         const vf key = vf_splat(t.k[i]);
