@@ -214,9 +214,9 @@ def markdown(results: list[Result], options: argparse.Namespace) -> str:
         rows.append([result.model, result.what, *cells, *[""] * (6 - len(cells))])
     profiled = "; ".join(f"{model}, `{' '.join(WORKS[model][0].bench_flags())}`" for model in options.models)
     method = (
-        f"{cpu_name()}, {len(os.sched_getaffinity(0))} cores. Speeds are medians of {options.rounds} rounds"
+        f"{cpu_name()}, {len(os.sched_getaffinity(0))} cores. "
+        f"Speeds are medians of {options.rounds} rounds, and peaks the largest."
     )
-    method += ", and peaks the largest."
     return f"{table(rows)}\n\n{method}\nThe profiles were of one rank: {profiled}."
 
 
